@@ -85,8 +85,9 @@ def lbfgs(
     if value == np.inf:
         raise FloatingPointError("The objective is not finite at the starting point.")
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
-    values, used, metric = [value], 1, metric_at(x)
+    values, used, metric = [value], 1, None
     while used < budget:
+        metric = metric or metric_at(x)
         direction = _direction(gradient, history, metric)
         slope, length, accepted = gradient @ direction, min(1.0, longest(direction)), False
         while used < budget and -slope * length > 1e-15 * (1 + abs(value)):
@@ -109,7 +110,7 @@ def lbfgs(
         if len(values) > _WINDOW and values[-_WINDOW - 1] - value < tol:
             return Result(x, value, used, True)
         if len(values) % _REFRESH == 0:
-            metric = metric_at(x)
+            metric = None
     return Result(x, value, used, False)
 
 
@@ -128,11 +129,12 @@ def adam(
 ) -> np.ndarray:
     """Take `budget` steps on a noisy objective, in the metric's coordinates.
 
-    The rate rises over the first 20 steps and then follows a cosine down to zero. A step to a
-    point where the objective fails is taken back, and the rate is halved.
+    The momentum is Nesterov's. The rate rises over the first 20 steps and falls in a line to zero.
+    A step to a point where the objective fails is taken back, and the rate is halved.
     """
     metric, last_good = metric_at(x), x
     first, second = np.zeros((2, len(metric.pull(x))))
+    memory = int(np.clip(budget / 10, 10, 100))  # a short run must forget its first gradients soon
     for t in range(1, budget + 1):
         value, gradient = _try(objective, x)
         if value == np.inf:
@@ -140,9 +142,10 @@ def adam(
             continue
         pulled, last_good = metric.pull(gradient), x
         first += 0.1 * (pulled - first)
-        second += 0.01 * (pulled**2 - second)
-        step = first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.99**t)) + 1e-12)
-        x = x - metric.push(rate * min(1, t / 20) * np.cos(np.pi / 2 * t / budget) ** 2 * step)
-        if t % (5 * _REFRESH) == 0:
+        second += (pulled**2 - second) / memory
+        ahead = (0.9 * first + 0.1 * pulled) / (1 - 0.9 ** (t + 1))
+        size = np.sqrt(second / (1 - (1 - 1 / memory) ** t)) + 1e-12
+        x = x - metric.push(rate * min(1, t / 20) * (1 - t / budget) * ahead / size)
+        if t % max(memory, _REFRESH) == 0 and t < budget:
             metric = metric_at(last_good)
     return last_good

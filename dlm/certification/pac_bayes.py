@@ -58,7 +58,7 @@ def findings(
     if is_classifier(last) and len(np.unique(y[:n_prior])) < 2:
         # The counted rows named the classes, so the note about other labels would not be true.
         assumptions += ("y takes no values but {!r} and {!r}".format(*last.classes_.tolist()),)
-        scorer = scorer._replace(notes=scorer.notes[:-1])
+        scorer = scorer._replace(class_note=None)
     return {
         **scorer.fields((step, *evidence.notes)),
         "bound": bound,

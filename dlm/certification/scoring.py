@@ -26,6 +26,7 @@ class Scorer(NamedTuple):
     low: float
     high: float
     notes: tuple[str, ...] = ()
+    class_note: str | None = None  # what a label that the training rows lack is charged
     finer_views: tuple[Output, ...] = ()  # scores behind the labels, which show small changes
     shift: float = 0.0  # what flooring a classifier adds to its smoothed log loss
 
@@ -35,7 +36,7 @@ class Scorer(NamedTuple):
             "model": self.model,
             "loss": self.name,
             "loss_range": (float(self.low), float(self.high)),
-            "notes": self.notes + more_notes,
+            "notes": (*self.notes, *filter(None, [self.class_note]), *more_notes),
         }
 
 
@@ -81,8 +82,9 @@ def scorer(model: Any, loss: losses._Loss, y_train: Array) -> Scorer:
         return prediction.ravel()
 
     if isinstance(loss, losses.ZeroOne):
-        notes = (_class_note(np.unique(y_train)),)
-        return Scorer(model, predict, loss, "error rate", 0.0, 1.0, notes, _class_scores(model))
+        plain = Scorer(model, predict, loss, "error rate", 0.0, 1.0)
+        note = _class_note(np.unique(y_train))
+        return plain._replace(class_note=note, finer_views=_class_scores(model))
     if isinstance(loss, losses.Miss):
         name = f"rate of missing by more than {loss.tolerance!r}"
         return Scorer(model, predict, loss, name, 0.0, 1.0)
@@ -148,7 +150,8 @@ def _on_probabilities(
         columns = _tables.class_columns(model.classes_, y)
         return np.where(columns < 0, high, loss(columns, p))
 
-    return Scorer(model, probabilities, row_losses, name, low, high, (_class_note(model.classes_),))
+    note = _class_note(model.classes_)
+    return Scorer(model, probabilities, row_losses, name, low, high, class_note=note)
 
 
 def _floored_log(model: FlooredClassifier) -> Scorer:
@@ -163,7 +166,7 @@ def _floored_log(model: FlooredClassifier) -> Scorer:
         f"The model's probabilities are floored at {floor:.4g} (alpha = {model.alpha_!r}). The "
         "bound, in nats, is on the ordinary log loss of those floored probabilities."
     )
-    return plain._replace(notes=(note, *plain.notes), shift=plain.low)
+    return plain._replace(notes=(note,), shift=plain.low)
 
 
 def with_scale(loss: losses.Log, y_train: Array) -> losses.Log:

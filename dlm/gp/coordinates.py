@@ -1,29 +1,34 @@
 """The coordinates in which a sparse GP is optimized, and their preconditioner."""
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import lapack
 
-from dlm.gp import sparse
+from dlm.gp.curvature import curvature_root
 from dlm.gp.gradient import Problem
 from dlm.gp.sparse import Parameters
 from dlm.optimize import Metric
 
 LEAST_NOISE = 1e-6  # as a share of the target's variance
-_METRIC_ROWS = 4096  # the curvature is estimated from about this many rows
 
 
 class Steps(NamedTuple):
-    """Step sizes beside the posterior's."""
+    """Step sizes, relative to a Newton step in the posterior's mean."""
 
     inducing: float
     kernel: float
     noise: float
+    q_mean: float = 1.0
+    q_factor: float = 1.0
+    damping: float = 1.0  # how far the curvature of the KL shortens the steps in C
 
 
-BOLD = Steps(0.1, 4.0, 6.0)  # chosen for the fastest fall of the objective under L-BFGS
-GENTLE = Steps(0.25, 2.0, 1.0)  # for Adam, and for DLM's schedule, which must not overfit
+# The fastest fall of the objective under L-BFGS, and of the validation loss under Adam.
+BOLD = Steps(inducing=0.1, kernel=4.0, noise=6.0)
+ADAM = Steps(inducing=0.15, kernel=6.0, noise=8.0, q_mean=0.5, q_factor=0.2)
+# For L-BFGS in DLM's schedule, which has few steps to widen C and must not overfit the kernel.
+GENTLE = Steps(inducing=0.25, kernel=2.0, noise=1.0, damping=0.0)
 
 
 class Free(NamedTuple):
@@ -36,15 +41,21 @@ class Free(NamedTuple):
     ard: bool = True  # False: the length scales move by one common factor
 
 
+def log_excess(noise: float) -> float:
+    """The coordinate of a noise variance. It is finite also for one that rounds to the least."""
+    return float(np.log(max(noise - LEAST_NOISE, 1e-20)))
+
+
 class Coordinates:
     """Maps parameters to one unconstrained vector, with the positive ones as logarithms."""
 
     def __init__(self, n_inducing: int, n_inputs: int) -> None:
         M, D = self.shape = n_inducing, n_inputs
-        self.cuts = np.cumsum([M, M * M, M * D, D])
+        ends = accumulate([0, M, M * M, M * D, D, 3])
+        self.parts = [slice(*pair) for pair in pairwise(ends)]
 
     def _split(self, x: np.ndarray) -> Parameters:
-        m, C, U, lengthscale, (variance, mean, noise) = np.split(x, self.cuts)
+        m, C, U, lengthscale, (variance, mean, noise) = (x[part] for part in self.parts)
         square = len(m), len(m)
         return Parameters(
             m, C.reshape(square), U.reshape(self.shape), lengthscale, variance, mean, noise
@@ -55,7 +66,7 @@ class Coordinates:
         return np.concatenate([np.ravel(part) for part in p])
 
     def encode(self, p: Parameters) -> np.ndarray:
-        logs = np.log(p.lengthscale), np.log(p.variance), np.log(max(p.noise - LEAST_NOISE, 1e-20))
+        logs = np.log(p.lengthscale), np.log(p.variance), log_excess(p.noise)
         return self._join(p._replace(lengthscale=logs[0], variance=logs[1], noise=logs[2]))
 
     def decode(self, x: np.ndarray) -> Parameters:
@@ -95,6 +106,11 @@ class Coordinates:
         reach = p.lengthscale * np.sqrt(len(root) / (1 + weight * p.variance))
         inducing, kernel = free.inducing * steps.inducing * reach, free.kernel * steps.kernel
 
+        # The KL bends more in C than in m, and most where the diagonal of C is small.
+        diagonal = np.diag((np.diag(root) / np.diag(p.q_factor)) ** 2)
+        extra = problem.kl_weight * (np.vecdot(root, root)[None] + diagonal)
+        factor = steps.q_factor * np.triu(1 / np.sqrt(1 + steps.damping * extra))
+
         def rest(u: Parameters) -> Parameters:
             tied = np.full_like(u.lengthscale, u.lengthscale.mean())
             return u._replace(
@@ -107,41 +123,12 @@ class Coordinates:
 
         def push(x: np.ndarray) -> np.ndarray:
             u = rest(self._split(x))
-            return self._join(
-                u._replace(q_mean=u.q_mean @ root, q_factor=np.triu(u.q_factor) @ root)
-            )
+            m, C = steps.q_mean * u.q_mean @ root, (factor * u.q_factor) @ root
+            return self._join(u._replace(q_mean=m, q_factor=C))
 
         def pull(x: np.ndarray) -> np.ndarray:
             g = rest(self._split(x))
-            return self._join(
-                g._replace(q_mean=root @ g.q_mean, q_factor=np.triu(g.q_factor @ root.T))
-            )
+            m, C = steps.q_mean * (root @ g.q_mean), factor * (g.q_factor @ root.T)
+            return self._join(g._replace(q_mean=m, q_factor=C))
 
         return Metric(push, pull)
-
-
-def curvature_root(
-    problem: Problem, p: Parameters, X: np.ndarray, y: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """An upper triangular R with R'R the inverse Hessian in m, and the rows' mean curvature.
-
-    Each row's curvature is a central difference of its slope over the width of its latent
-    Gaussian, which also serves for a loss with a kink.
-    """
-    stride = -(-len(X) // _METRIC_ROWS)
-    X, y = X[::stride], y[::stride]
-    hessian, total = np.zeros((len(p.q_mean),) * 2), 0.0
-    for rows, b in sparse.features(problem.kernel, p, X):
-        mean, var = sparse.moments(p, b)
-        h = np.minimum(np.sqrt(var), 1)
-        above, below = (problem.loss(y[rows], f, var, p.noise).d_mean for f in (mean + h, mean - h))
-        curvature = np.clip((above - below) / (2 * h), 1e-10, 1e10) / len(X)
-        hessian += b.T @ (b * curvature[:, None])
-        total += curvature.sum()
-    ridge = max(problem.kl_weight, 0.1 / (stride * len(X)), 1e-13 * np.trace(hessian))
-    hessian += ridge * np.eye(len(hessian))
-    if problem.anchor:
-        hessian += problem.kl_weight * problem.anchor.root @ problem.anchor.root.T
-    # Reversing the order turns the Cholesky factor of the Hessian into that of its inverse.
-    reverse = lapack.dtrtri(np.linalg.cholesky(hessian[::-1, ::-1]), lower=1)[0]
-    return np.ascontiguousarray(reverse[::-1, ::-1]), total

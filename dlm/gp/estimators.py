@@ -12,9 +12,10 @@ from dlm._estimator import TwoClassMixin
 from dlm._public import public
 from dlm.gp import bernoulli, likelihoods, poisson
 from dlm.gp.base import SparseGP
+from dlm.gp.gradient import Problem, mean_loss
 from dlm.gp.objectives import resists_outliers
 from dlm.gp.regression import GaussianRegression, Regression
-from dlm.gp.sparse import Parameters, blocks, marginals
+from dlm.gp.sparse import Parameters, blocks
 from dlm.gp.start import Target, gaussian_target
 
 Array = np.ndarray
@@ -102,8 +103,9 @@ class SparseGPPoissonRegressor(Regression, SparseGP):
         return Target(self._likelihood(), _tables.count_target(y, n_rows))
 
     def _finish(self, p: Parameters, X: Array, target: Target) -> None:
-        stride = -(-len(X) // 20_000)
-        predicted = self._mean(*marginals(self.kernel_, p, X[::stride])).mean()
+        rate, stride = self._likelihood().expected_rate, -(-len(X) // 20_000)
+        rates = Problem(self.kernel_, lambda y, mean, var, noise: rate(mean, var), kl_weight=0)
+        predicted = mean_loss(rates, p, X[::stride], target.values[::stride])
         if self.quantile_ is None and predicted > 2 * (observed := target.values.mean()) + 1:
             warnings.warn(
                 f"The predicted means average {predicted:.3g}, but the counts average "

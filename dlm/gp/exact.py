@@ -19,6 +19,12 @@ from dlm.gp.sparse import LEAST_VARIANCE, gaussian_kl
 Slopes = tuple[float, Array, float]
 
 
+class Settings(NamedTuple):
+    lengthscale: Array
+    variance: float
+    noise: float
+
+
 class Sites(NamedTuple):
     precision: Array  # lambda, which may be negative
     pull: Array  # nu

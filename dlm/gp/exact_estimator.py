@@ -15,7 +15,7 @@ from dlm._public import public
 from dlm.bounds.evidence import Evidence, Task
 from dlm.gp import exact_training, objectives
 from dlm.gp.coordinates import Free
-from dlm.gp.exact_training import Settings
+from dlm.gp.exact import Settings
 from dlm.gp.gibbs import GibbsLoss, refuse_unless_median
 from dlm.gp.grid import Grid
 from dlm.gp.likelihoods import Array, Gaussian

@@ -10,8 +10,8 @@ import numpy as np
 from dlm import kernels, losses, optimize
 from dlm.bounds.evidence import Task
 from dlm.gp import exact
-from dlm.gp.coordinates import LEAST_NOISE, Free
-from dlm.gp.exact import Sites, Slopes, Whitened
+from dlm.gp.coordinates import LEAST_NOISE, Free, log_excess
+from dlm.gp.exact import Settings, Sites, Slopes, Whitened
 from dlm.gp.gibbs import Bound, GibbsLoss
 from dlm.gp.grid import Grid
 from dlm.gp.likelihoods import Array, Gaussian
@@ -21,14 +21,8 @@ JITTER = 1e-10  # the share of the kernel variance that is added to the noise of
 Objective = Callable[[Array, float], Slopes]  # of the kernel matrix and the noise
 
 
-class Settings(NamedTuple):
-    lengthscale: Array
-    variance: float
-    noise: float
-
-
 def encode(s: Settings) -> Array:
-    return np.log([*s.lengthscale, s.variance, s.noise - LEAST_NOISE])
+    return np.append(np.log([*s.lengthscale, s.variance]), log_excess(s.noise))
 
 
 def decode(x: Array) -> Settings:
@@ -50,10 +44,15 @@ def value_and_gradient(
     return value, np.append(d_lengthscale, rest)
 
 
+def _in_noise_alone(objective: Callable[[float], Slopes], x: Array) -> tuple[float, Array]:
+    """Likewise, for an objective whose kernel matrix is already settled."""
+    s = decode(x)
+    value, _, d_noise = objective(s.noise + JITTER * s.variance)
+    return value, np.append(np.zeros(len(x) - 1), d_noise * (s.noise - LEAST_NOISE))
+
+
 def train(
-    objective: Objective,
-    kernel: str,
-    X: Array,
+    objective: optimize.Objective,
     start: Settings,
     free: Free,
     budget: int,
@@ -63,7 +62,7 @@ def train(
 
     def evaluate(x: Array) -> tuple[float, Array]:
         tick()
-        return value_and_gradient(objective, kernel, X, x)
+        return objective(x)
 
     def project(x: Array) -> Array:
         lengthscale = x[:-2] if free.ard else np.full(len(x) - 2, x[:-2].mean())
@@ -100,13 +99,6 @@ class Fit(NamedTuple):
     converged: bool
 
 
-def _rounded(s: Settings, start: Settings, ard: bool, grid: Grid) -> Settings:
-    return s._replace(
-        lengthscale=grid.lengthscales(s.lengthscale, start.lengthscale, ard),
-        variance=grid.scale("kernel_variance", s.variance, start.variance),
-    )
-
-
 def fit(
     plan: Plan,
     start: Settings,
@@ -126,13 +118,16 @@ def fit(
     k, free, grid = task.n_prior, plan.free, Grid()
     stages: list[tuple[float, int, bool]] = []  # the objective, evaluations and convergence
 
-    def run(objective: Objective, X: Array, s: Settings, free: Free) -> Settings:
-        s, result = train(objective, plan.kernel, X, s, free, plan.budget, tick)
+    def on_rows(objective: Objective, X: Array) -> optimize.Objective:
+        return partial(value_and_gradient, objective, plan.kernel, X)
+
+    def run(objective: optimize.Objective, s: Settings, free: Free) -> Settings:
+        s, result = train(objective, s, free, plan.budget, tick)
         stages.append(result[1:])
         return s
 
     first = slice(k or None)
-    s = run(lambda K, noise: exact.evidence_loss(K, y[first], noise), X[first], start, free)
+    s = run(on_rows(lambda K, v: exact.evidence_loss(K, y[first], v), X[first]), start, free)
     noise = s.noise
     if certified and not k and free.noise and isinstance(task.loss, losses.Log):
         noise = grid.noise(noise, start.noise)
@@ -141,11 +136,11 @@ def fit(
     if plan.on_bound and not k:
         foreseen = copy.deepcopy(grid)
         if on_grid:
-            _rounded(s, start, free.ard, foreseen)
+            foreseen.kernel(s, start, free.ard)
         bound = Bound.of(gibbs, task, len(y), foreseen.charges)
-        s = run(lambda K, v: exact.regression_bound(bound, K, y, v), X, s, free)
+        s = run(on_rows(lambda K, v: exact.regression_bound(bound, K, y, v), X), s, free)
     if on_grid:
-        s = _rounded(s, start, free.ard, grid)
+        s = grid.kernel(s, start, free.ard)
 
     chosen, features = exact.basis(kernels.gram(plan.kernel, X, X, s.lengthscale, s.variance))
     jitter = JITTER * s.variance
@@ -154,7 +149,7 @@ def fit(
     bound = Bound.of(gibbs, task, len(y) - k, grid.charges)
     if plan.on_bound and k and free.noise:
         given = partial(exact.regression_bound, bound, root @ root.T, residual)
-        s = run(lambda _, v: given(v + jitter), X[k:], s, Free(noise=True))
+        s = run(partial(_in_noise_alone, given), s, Free(noise=True))
     sites = Sites.of(residual, (s.noise if plan.on_bound else noise) + jitter)
     if plan.free_form:
         found = exact.free_form(bound, root, residual, sites, plan.budget, tick)

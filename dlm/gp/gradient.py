@@ -53,20 +53,67 @@ class _Sums(NamedTuple):
     d_stretch: np.ndarray  # the part of the derivative in log scale that the rows' squares give
 
 
+def whitening(correlation: np.ndarray) -> np.ndarray:
+    """P, the inverse Cholesky factor of the inducing inputs' correlation matrix."""
+    jittered = correlation + JITTER * np.eye(len(correlation))
+    return lapack.dtrtri(np.linalg.cholesky(jittered), lower=1)[0]
+
+
+def correlations(
+    kernel: str, p: Parameters, X: np.ndarray, out: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The profile and its slope between U and X, and x / scale above a row of ones.
+
+    Rows of X become columns, so that scaling them runs along memory. `out` is overwritten.
+    """
+    U, x = p.inducing / p.lengthscale, np.ones((X.shape[1] + 2, len(X)))
+    scaled = np.divide(X.T, p.lengthscale[:, None], out=x[:-2])
+    x[-1] = -0.5 * np.einsum("ij,ij->j", scaled, scaled)
+    t = np.matmul(np.column_stack([U, -0.5 * np.vecdot(U, U), np.ones(len(U))]), x, out=out)
+    return *kernels.PROFILES[kernel](t), x[:-1]
+
+
+def workspace(M: int, n: int) -> np.ndarray:
+    """Three M x n arrays that this thread reuses, as fresh memory is slower than the arithmetic."""
+    if getattr(_THREAD, "memory", np.empty(0)).size < 3 * M * n:
+        _THREAD.memory = np.empty(3 * M * n)
+    return _THREAD.memory[: 3 * M * n].reshape(3, M, n)
+
+
+def _folded(p: Parameters, P: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """a, W and C'C - I."""
+    excess = p.q_factor.T @ p.q_factor - np.eye(len(P))
+    return np.sqrt(p.variance) * (p.q_mean @ P), p.variance * P.T @ excess @ P, excess
+
+
+def _terms(
+    problem: Problem, p: Parameters, a: np.ndarray, K: np.ndarray, KW: np.ndarray, y: np.ndarray
+) -> Terms:
+    var = np.maximum(p.variance + np.einsum("ij,ij->j", KW, K), LEAST_VARIANCE * p.variance)
+    return problem.loss(y, p.mean + a @ K, var, p.noise)
+
+
+@np.errstate(all="ignore")
+def mean_loss(problem: Problem, p: Parameters, X: np.ndarray, y: np.ndarray) -> float:
+    """The mean loss of these rows, with no KL and no gradient."""
+    correlation = kernels.gram(problem.kernel, p.inducing, p.inducing, p.lengthscale)
+    (a, W, _), total = _folded(p, whitening(correlation)), 0.0
+    for rows in blocks(len(X)):
+        K, KW, _ = workspace(len(a), len(y[rows]))
+        K = correlations(problem.kernel, p, X[rows], out=K)[0]
+        total += _terms(problem, p, a, K, np.matmul(W, K, out=KW), y[rows]).value.sum()
+    return total / len(X)
+
+
 @np.errstate(all="ignore")  # a line search may try an absurd point, also on another thread
 def _block(
     problem: Problem, p: Parameters, a: np.ndarray, W: np.ndarray, X: np.ndarray, y: np.ndarray
 ) -> _Sums:
-    """The sums over one block. Rows become columns, so that scaling them runs along memory."""
-    (M, D), n = p.inducing.shape, len(X)
-    K, KW, weighted = (buffer[: M * n].reshape(M, n) for buffer in _workspace(M * n))
-    U, x = p.inducing / p.lengthscale, np.ones((D + 2, n))
-    squares = np.divide(X.T, p.lengthscale[:, None], out=x[:D]) ** 2
-    x[-1] = -0.5 * squares.sum(axis=0)
-    t = np.matmul(np.column_stack([U, -0.5 * np.vecdot(U, U), np.ones(M)]), x, out=K)
-    K, slope = kernels.PROFILES[problem.kernel](t)
-    var = p.variance + np.einsum("ij,ij->j", np.matmul(W, K, out=KW), K)
-    terms = problem.loss(y, p.mean + a @ K, np.maximum(var, LEAST_VARIANCE * p.variance), p.noise)
+    """The sums over one block."""
+    M, D = p.inducing.shape
+    K, KW, weighted = workspace(M, len(X))
+    K, slope, x = correlations(problem.kernel, p, X, out=K)
+    terms = _terms(problem, p, a, K, np.matmul(W, K, out=KW), y)
 
     np.multiply(K, terms.d_var, out=weighted)
     d_W, half = np.empty((M, M)), M // 2  # it is symmetric, so one quarter is a copy
@@ -75,17 +122,10 @@ def _block(
     d_t, d_stretch = np.zeros((M, D + 1)), np.zeros(D)
     if problem.kernel_moves:  # the derivative in t is the slope times (2 d_var W k + d_mean a)
         KW *= weighted if slope is K else np.multiply(slope, terms.d_var, out=weighted)
-        d_t = 2 * (KW @ x[:-1].T) + a[:, None] * (slope @ (x[:-1] * terms.d_mean).T)
-        d_stretch = -squares @ (2 * KW.sum(axis=0) + terms.d_mean * (a @ slope))
+        d_t = 2 * (KW @ x.T) + a[:, None] * (slope @ (x * terms.d_mean).T)
+        d_stretch = -(x[:D] ** 2) @ (2 * KW.sum(axis=0) + terms.d_mean * (a @ slope))
     scalars = np.array([np.add.reduce(term, None) for term in terms])
     return _Sums(scalars, K @ terms.d_mean, d_W, d_t, d_stretch)
-
-
-def _workspace(size: int) -> np.ndarray:
-    """Three arrays that this thread reuses, as fresh memory is slower than the arithmetic."""
-    if getattr(_THREAD, "buffers", np.empty((3, 0))).shape[1] < size:
-        _THREAD.buffers = np.empty((3, size))
-    return _THREAD.buffers
 
 
 def loss_and_gradient(
@@ -95,9 +135,8 @@ def loss_and_gradient(
     n, (M, D) = len(X), p.inducing.shape
     m, C, U, s = p.q_mean, p.q_factor, p.inducing / p.lengthscale, np.sqrt(p.variance)
     correlation, slope = kernels.correlation_and_slope(problem.kernel, U, U)
-    P = lapack.dtrtri(np.linalg.cholesky(correlation + JITTER * np.eye(M)), lower=1)[0]
-    excess = C.T @ C - np.eye(M)
-    a, W = s * P.T @ m, p.variance * P.T @ excess @ P
+    P = whitening(correlation)
+    a, W, excess = _folded(p, P)
     runner = problem.map if n > BLOCK else map
     parts = runner(lambda rows: _block(problem, p, a, W, X[rows], y[rows]), blocks(n))
     sums = functools.reduce(lambda total, part: _Sums(*map(np.add, total, part)), parts)

@@ -1,10 +1,15 @@
 """The grid that pays for prior settings which were chosen on the counted rows."""
 
 import math
+from typing import TypeVar
 
 import numpy as np
 
 from dlm.gp.coordinates import LEAST_NOISE
+from dlm.gp.exact import Settings
+from dlm.gp.sparse import Parameters
+
+Kernel = TypeVar("Kernel", Parameters, Settings)
 
 _REACH = 12.0
 FINE, COARSE = 0.02, 0.25  # steps that give 1,201 and 97 points
@@ -41,11 +46,13 @@ class Grid:
             start + unit * self._round(name, np.asarray((value - start) / unit), self.step)
         )
 
-    def lengthscales(self, values: np.ndarray, start: np.ndarray, ard: bool) -> np.ndarray:
-        """Without `ard` they have moved by one common factor, which is paid for once."""
-        offsets = np.log(values / start)
-        return start * np.exp(
-            self._round("lengthscale", offsets if ard else offsets[:1], self.step)
+    def kernel(self, settings: Kernel, start: Kernel, ard: bool) -> Kernel:
+        """Without `ard` the length scales have moved by one factor, which is paid for once."""
+        offsets = np.log(settings.lengthscale / start.lengthscale)
+        offsets = self._round("lengthscale", offsets if ard else offsets[:1], self.step)
+        return settings._replace(
+            lengthscale=start.lengthscale * np.exp(offsets),
+            variance=self.scale("kernel_variance", settings.variance, start.variance),
         )
 
     @property

@@ -7,6 +7,7 @@ Throughout, :math:`f = \mu + \sqrt{v}\, z` with :math:`z` standard normal.
 """
 
 from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -29,6 +30,12 @@ def _groups(
     levels = np.ceil(3 * np.log2(np.fmin(np.fmax(needed, 22) / 22, _MOST_NODES / 22)))
     for level in np.flatnonzero(np.bincount(levels.astype(int))):
         yield np.flatnonzero(levels == level), int(22 * 2 ** (level / 3)) + 1
+
+
+@cache
+def _powers(count: int) -> Array:
+    """For each node's number k, the row (k^2, k, 1)."""
+    return np.vander(np.arange(count, dtype=float), 3)
 
 
 def expectation(function: Function, y: Array, mean: Array, var: Array, step: float) -> Triple:
@@ -72,8 +79,7 @@ def log_expectation(
     value, d_mean, d_var = np.empty((3, len(mean)))
     for rows, count in _groups(mean, sd, ends[0], ends[1], width, step):
         low, spacing = ends[0, rows], (ends[1, rows] - ends[0, rows]) / (count - 1)
-        # Products with the nodes' numbers are quicker than a pass for each term.
-        powers = np.vander(np.arange(count, dtype=float), 3)
+        powers = _powers(count)  # products with these are quicker than a pass for each term
         f = powers[:, 1:] @ [sd[rows] * spacing, mean[rows] + sd[rows] * low]
         weight, slope = log_prob(y[rows], f)
         weight -= powers @ [spacing**2 / 2, spacing * low, low**2 / 2 + top[rows]]

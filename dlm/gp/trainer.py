@@ -8,9 +8,9 @@ import numpy as np
 from dlm import _scaling, losses
 from dlm.bounds.evidence import Task
 from dlm.gp import objectives, sparse, training
-from dlm.gp.coordinates import BOLD, GENTLE, Free
+from dlm.gp.coordinates import ADAM, BOLD, GENTLE, Free
 from dlm.gp.gibbs import Bound, GibbsLoss
-from dlm.gp.gradient import Problem, loss_and_gradient
+from dlm.gp.gradient import Problem, mean_loss
 from dlm.gp.grid import COARSE, Grid
 from dlm.gp.likelihoods import Array, Likelihood
 from dlm.gp.poisson import Poisson
@@ -47,7 +47,7 @@ class Trainer:
         used, last = 0, self._last_budget(y)
         if last == self.budget and self.objective == "dlm" and isinstance(self.loss, losses.Log):
             direct = objectives.direct_loss(self.likelihood, self.loss, self.unit)
-            p = training.start_wide(elbo._replace(loss=direct), p, X, y)
+            p = training.start_wide(elbo._replace(loss=direct), p, X, y, last)
         else:
             p = training.start_posterior(elbo, p, X, y)
         if last < self.budget:
@@ -88,10 +88,7 @@ class Trainer:
 
     def _rounded(self, p: Parameters, start: Parameters, noise: bool, grid: Grid) -> Parameters:
         if self.free.kernel:
-            p = p._replace(
-                lengthscale=grid.lengthscales(p.lengthscale, start.lengthscale, self.free.ard),
-                variance=grid.scale("kernel_variance", p.variance, start.variance),
-            )
+            p = grid.kernel(p, start, self.free.ard)
         if self.free.mean:
             p = p._replace(mean=grid.shift("prior_mean", p.mean, start.mean, p.variance**0.5))
         if noise:
@@ -126,22 +123,21 @@ class Trainer:
         if self.objective == "bound":
             gibbs = GibbsLoss(self.loss, self.likelihood, p.noise, self.unit)
             bound = Bound.of(gibbs, Task(self.loss, self.delta, 0), n, charges or {})
-            problem = problem._replace(loss=gibbs.terms, kl_weight=0.0, kernel_moves=False)
-            loss = loss_and_gradient(problem, p, X, y)[0]
+            problem = problem._replace(loss=gibbs.terms, combine=bound.with_slopes)
+            loss = mean_loss(problem, p, X, y)
             _, d_loss, d_kl = bound.with_slopes(loss, sparse.divergence(p, anchor)[0])
-            weight = d_kl / max(d_loss, 1e-12)
-            problem = problem._replace(
-                kl_weight=weight, kernel_moves=moves, combine=bound.with_slopes
-            )
+            problem = problem._replace(kl_weight=d_kl / max(d_loss, 1e-12))
             free = free._replace(noise=False)
         return self._run(problem, budget, free, p, X, y)
 
     def _run(
         self, problem: Problem, budget: int, free: Free, p: Parameters, X: Array, y: Array
     ) -> Fit:
-        steps = GENTLE if self.objective == "dlm" and self.scheduled else BOLD
-        stage = training.Stage(problem._replace(map=self.map), budget, steps)
+        problem = problem._replace(map=self.map)
         if self.batch_size >= len(X):
+            steps = GENTLE if self.objective == "dlm" and self.scheduled else BOLD
+            stage = training.Stage(problem, budget, steps)
             return training.full_batch(stage, free, p, X, y, self.tol, self.tick)
+        stage = training.Stage(problem, budget, ADAM)
         rows = training.batches(len(X), self.batch_size, self.rng)
         return training.minibatch(stage, free, p, X, y, self.tol, self.tick, rows)

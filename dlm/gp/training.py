@@ -7,8 +7,10 @@ import numpy as np
 from sklearn.cluster import KMeans
 
 from dlm import optimize
-from dlm.gp.coordinates import BOLD, GENTLE, Coordinates, Free, Steps, curvature_root
+from dlm.gp.coordinates import BOLD, Coordinates, Free, Steps
+from dlm.gp.curvature import curvature_root
 from dlm.gp.gradient import Problem, loss_and_gradient
+from dlm.gp.repeats import pooled
 from dlm.gp.sparse import Parameters
 
 FULL_BATCH_ROWS = 50_000  # above this many rows the default is minibatches
@@ -24,7 +26,7 @@ class Stage(NamedTuple):
 
     problem: Problem
     budget: int
-    steps: Steps = BOLD  # of L-BFGS
+    steps: Steps = BOLD
 
 
 class Fit(NamedTuple):
@@ -54,7 +56,7 @@ def dlm_budget(n_rows: int, batch_size: int, budget: int) -> int:
 def choose_inducing(X: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Centers of k-means clusters, or the distinct rows if there are no more than `count`."""
     sample = X[rng.permutation(len(X))[: max(_CLUSTER_ROWS, 10 * count)]]
-    if len(np.unique(sample, axis=0)) <= count:
+    if all(len(np.unique(rows, axis=0)) <= count for rows in (sample[: 2 * count], sample)):
         sample = np.unique(X, axis=0)  # the subsample may have missed a rare row
         if len(sample) <= count:
             return sample
@@ -72,15 +74,18 @@ def start_posterior(elbo: Problem, p: Parameters, X: np.ndarray, y: np.ndarray) 
     return full_batch(Stage(elbo, 4), Free(), p, X, y, 0.0, lambda: None).parameters
 
 
-def start_wide(dlm: Problem, p: Parameters, X: np.ndarray, y: np.ndarray) -> Parameters:
+def start_wide(
+    dlm: Problem, p: Parameters, X: np.ndarray, y: np.ndarray, budget: int
+) -> Parameters:
     """Start DLM on the log loss with a few steps on a few rows, from a wide posterior.
 
     It uses that width as noise, and the ELBO's narrow posterior is near a saddle point of it.
+    The start takes no more steps than the `budget` that follows it.
     """
     stride = -(-len(X) // _WIDE_START_ROWS)
     X, y = X[::stride], y[::stride]
-    p = p._replace(q_factor=min(0.5 / np.sqrt(p.variance), 1) * np.eye(len(p.q_mean)))
-    stage = Stage(dlm._replace(kernel_moves=False, kl_weight=1 / len(y)), 6)
+    p = p._replace(q_factor=min(1 / np.sqrt(p.variance), 1) * np.eye(len(p.q_mean)))
+    stage = Stage(dlm._replace(kernel_moves=False, kl_weight=1 / len(y)), 1 + min(budget, 5))
     return full_batch(stage, Free(), p, X, y, 0.0, lambda: None).parameters
 
 
@@ -109,15 +114,16 @@ def full_batch(
 ) -> Fit:
     """L-BFGS on all rows from p, calling `tick` at each evaluation."""
     space = Coordinates(*p.inducing.shape)
+    problem, X, y = pooled(stage.problem, X, y)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         tick()
-        return _evaluate(stage.problem, space, x, X, y)
+        return _evaluate(problem, space, x, X, y)
 
     result = optimize.lbfgs(
         objective,
         space.encode(p),
-        lambda x: space.metric(stage.problem, free, stage.steps, space.decode(x), X, y),
+        lambda x: space.metric(problem, free, stage.steps, space.decode(x), X, y),
         budget=stage.budget,
         tol=tol,
         longest=space.longest,
@@ -144,7 +150,7 @@ def minibatch(
         return _evaluate(stage.problem, space, x, X[rows], y[rows])
 
     def metric_at(x: np.ndarray) -> optimize.Metric:
-        return space.metric(stage.problem, free, GENTLE, space.decode(x), X, y)
+        return space.metric(stage.problem, free, stage.steps, space.decode(x), X, y)
 
     rate = _ADAM_RATE * float(np.clip(np.sqrt(3000 / stage.budget), 1, 2.5))
     x = optimize.adam(objective, space.encode(p), metric_at, budget=stage.budget, rate=rate)
