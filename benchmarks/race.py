@@ -8,36 +8,41 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from common import page, tasks
-from tune import SEEDS, SETTINGS, held_kernel, timed
+from common import contenders, page, tasks, with_dlm
+from common.search import Run, timed
 
-CORES = os.cpu_count()
+CORES, ROUNDS = os.cpu_count(), 3
 
 
 def words(settings: dict) -> str:
-    forms = {"rate": "rate {}", "batch_size": "batch {}", "bits": "float{}", "nodes": "{} nodes"}
-    found = [forms.get(key, "{}").format(value) for key, value in settings.items() if value]
-    return ", ".join(["no schedule"] * ("schedule" in settings) + found)
+    """The settings that decide the time of a step. `winners.json` has the rest."""
+    forms = {"optimizer": "{}", "batch_size": "batch {}", "bits": "float{}", "nodes": "{} nodes"}
+    found = [form.format(settings[key]) for key, form in forms.items() if key in settings]
+    start = ["random start"] * (settings.get("start") == "rows")
+    return ", ".join(["no schedule"] * ("schedule" in settings) + found + start)
 
 
 def beside(seconds: float, ours: float) -> str:
-    return f"{seconds:.2f} ({seconds / ours:.1f}×)" if seconds < np.inf else "not reached"
+    digits = 3 if ours < 0.1 else 2
+    return f"{seconds:.{digits}f} ({seconds / ours:.1f}×)" if seconds < np.inf else "not reached"
 
 
 def race(name: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]:
     rows = tasks.load(name)[0]
-    held, found = held_kernel(rows) if fixed else None, {label: [] for label in winners}
-    for seed, (label, winner) in product(SEEDS, winners.items()):
-        run = partial(SETTINGS[label][0].fit, rows, held=held, **winner["settings"])
-        run(3, seed, 1)  # compile, if it must
-        steps = winner["steps"][seed]
-        times = [timed(run, steps, seed, threads)[0] for threads in (1, CORES)] if steps else None
-        found[label].append([steps, *times] if steps else [np.inf] * 3)
-    medians = {label: np.median(runs, axis=0) for label, runs in found.items()}
+    held = with_dlm.held_kernel(rows) if fixed else None
+    times = np.full((len(winners), len(tasks.SEEDS), ROUNDS, 2), np.inf)
+    for seed, turn, (k, label) in product(tasks.SEEDS, range(ROUNDS), enumerate(winners)):
+        fit = partial(contenders.LIBRARIES[label].fit, rows, held=held)
+        run = Run(winners[label]["settings"], winners[label]["steps"][seed])
+        for column, threads in enumerate((1, CORES) if run.steps else ()):
+            timed(fit, run._replace(steps=1), seed, threads)  # compile, and wake the threads
+            times[k, seed, turn, column] = timed(fit, run, seed, threads)[0]
+    medians = np.median(np.median(times, axis=2), axis=1)
     return [
-        [f"`{name}`", label, words(winners[label]["settings"]), f"{median[0]:.0f}"]
-        + [beside(*pair) for pair in zip(median[1:], medians["`dlm`"][1:], strict=True)]
-        for label, median in medians.items()
+        [f"`{name}`", label, words(winner["settings"])]
+        + [f"{np.median([steps or np.inf for steps in winner['steps']]):.0f}"]
+        + [beside(*pair) for pair in zip(median, medians[0], strict=True)]
+        for (label, winner), median in zip(winners.items(), medians, strict=True)
     ]
 
 

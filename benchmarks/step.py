@@ -16,6 +16,7 @@ from common import page, tasks, with_gpytorch
 from dlm._estimator import one_thread, thread_map
 from dlm.gp import objectives
 from dlm.gp.gradient import Problem, loss_and_gradient
+from dlm.gp.repeats import pooled
 from dlm.losses import Log
 
 ROUNDS, CORES = 40, os.cpu_count()
@@ -28,18 +29,19 @@ def milliseconds(step: Callable[[], object]) -> float:
     return 1000 * (time.perf_counter() - start)
 
 
-def compare(name: str, threaded: Callable) -> list[dict[str, object]]:
+def compare(name: str, pool: bool, threaded: Callable) -> list[dict[str, object]]:
     rows, M = tasks.load(name)[0], tasks.M
     n, rng = len(rows.y), np.random.default_rng(0)
-    p = tasks.start(rows, 0)._replace(q_mean=rng.normal(0, 0.3, M), q_factor=np.eye(M) / 2)
+    p = tasks.prior(rows, 0)._replace(q_mean=rng.normal(0, 0.3, M), q_factor=np.eye(M) / 2)
     problem = Problem("rbf", objectives.direct_loss(tasks.LIKELIHOODS[name], Log(0)), 1 / n)
+    problem, *our_rows = pooled(problem, *rows[1:]) if pool else (problem, *rows[1:])
     peer, X, y = with_gpytorch.build(rows, p)
     W, K, out = rng.random((M, M)), rng.random((M, 1000)), np.empty((M, 1000))
 
     def ours(threads: int) -> float:
         with one_thread():
             chosen = problem._replace(map=threaded if threads > 1 else map)
-            return loss_and_gradient(chosen, p, rows.X, rows.y)[0]
+            return loss_and_gradient(chosen, p, *our_rows)[0]
 
     def theirs(threads: int) -> float:
         torch.set_num_threads(threads)
@@ -49,8 +51,9 @@ def compare(name: str, threaded: Callable) -> list[dict[str, object]]:
         return loss.item()
 
     def products(threads: int) -> None:
+        """The product with an M x M matrix, for 10,000 rows."""
         with one_thread():
-            for _ in range(round(2 * n / 1000)):
+            for _ in range(10):
                 np.matmul(W, K, out=out)
 
     # For counts GPyTorch has 20 fixed nodes, which do less work and are less accurate.
@@ -60,18 +63,19 @@ def compare(name: str, threaded: Callable) -> list[dict[str, object]]:
     limit, *found = np.median(times, axis=0)
     return [
         {
-            "Data": f"`{name}`",
+            "Data": f"`{name}`" + ", unpooled" * (not pool),
             "Threads": threads,
             "`dlm`": mine,
             "GPyTorch": other,
             "Ratio": other / mine,
-            "Products alone": limit / threads,
+            "Products alone": limit / 10_000 * 2 * len(our_rows[0]) / threads,
         }
         for threads, mine, other in zip((1, CORES), found[::2], found[1::2], strict=True)
     ]
 
 
 if __name__ == "__main__":
+    cases = [*((name, True) for name in tasks.SIZES), ("randhie", False)]
     with thread_map(CORES) as runner:
-        table = pd.DataFrame(row for name in tasks.SIZES for row in compare(name, runner))
+        table = pd.DataFrame(row for case in cases for row in compare(*case, runner))
     page.publish("step", table, "gpytorch", "torch", digits=1)

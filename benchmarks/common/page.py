@@ -7,6 +7,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
+from threadpoolctl import threadpool_info
 
 PAGE = Path(__file__).resolve().parents[2] / "book" / "performance.md"
 WINNERS = Path(__file__).with_name("winners.json")  # the settings and steps that tune.py found
@@ -17,7 +18,9 @@ def machine(*packages: str) -> str:
     named = re.search(r"model name\s*: (.*)", cpuinfo.read_text() if cpuinfo.exists() else "")
     versions = "".join(f", {name} {version(name)}" for name in ("numpy", *packages))
     processor = named[1] if named else platform.machine()
-    return f"{processor}, {os.cpu_count()} cores; Python {platform.python_version()}{versions}."
+    blas = {info["architecture"] for info in threadpool_info() if "architecture" in info}
+    hardware = f"{processor}, {os.cpu_count()} cores" + "".join(f", {k} BLAS kernels" for k in blas)
+    return f"{hardware}; Python {platform.python_version()}{versions}."
 
 
 def publish(name: str, table: pd.DataFrame, *packages: str, digits: int = 3) -> None:

@@ -10,7 +10,7 @@ import dlm
 from dlm.gp import bernoulli, likelihoods, poisson, training
 from dlm.gp.sparse import Parameters
 
-M = 100
+M, SEEDS = 100, range(3)
 SIZES = {"protein": 12_000, "magic": 14_265, "randhie": 4_000}
 LIKELIHOODS = {
     "protein": likelihoods.Gaussian(),
@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     X: np.ndarray
     y: np.ndarray
 
-    def take(self, rows: slice) -> "Rows":
+    def take(self, rows: slice | np.ndarray) -> "Rows":
         return Rows(self.name, self.X[rows], self.y[rows])
 
 
@@ -50,11 +50,26 @@ def load(name: str) -> tuple[Rows, Rows]:
     return train, test
 
 
-def start(rows: Rows, seed: int) -> Parameters:
+def random_rows(X: np.ndarray, seed: int) -> np.ndarray:
+    """M distinct rows: a cheaper start for the inducing inputs than k-means."""
+    rng = np.random.default_rng(seed)
+    return rng.permutation(np.unique(rng.choice(X, 2 * M, replace=False), axis=0))[:M]
+
+
+def prior(rows: Rows, seed: int, start: str = "k-means") -> Parameters:
     """The prior from which `dlm` starts. The peers get it too."""
     D, (mean, variance) = rows.X.shape[1], LIKELIHOODS[rows.name].start(rows.y)
-    U = training.choose_inducing(rows.X, M, np.random.default_rng(seed))
+    if start == "rows":
+        U = random_rows(rows.X, seed)
+    else:
+        U = training.choose_inducing(rows.X, M, np.random.default_rng(seed))
     return Parameters(np.zeros(M), np.eye(M), U, np.full(D, D**0.5), variance, mean, 0.3)
+
+
+def rate_share(step: int, budget: int, warm_up: int, decay: str) -> float:
+    """The share of a peer's learning rate that applies at a step, counted from zero."""
+    fall = np.cos(np.pi / 2 * step / budget) ** 2 if decay == "cosine" else 1 - step / budget
+    return float(min(1, (step + 1) / (warm_up + 1)) * fall)
 
 
 def log_loss(model: Model, rows: Rows) -> float:
@@ -65,4 +80,4 @@ def log_loss(model: Model, rows: Rows) -> float:
 
 
 def objective(model: Model, rows: Rows) -> float:
-    return log_loss(model, rows) + model.kl / len(rows.y)
+    return np.inf if np.isnan(model.kl) else log_loss(model, rows) + model.kl / len(rows.y)

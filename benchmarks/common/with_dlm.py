@@ -1,9 +1,13 @@
 """`dlm` as a contender, through its public estimators."""
 
+from contextlib import nullcontext
 from typing import Any
+from unittest.mock import patch
+
+import numpy as np
 
 import dlm
-from common.tasks import M, Model, Rows
+from common.tasks import M, Model, Rows, random_rows
 from dlm.gp.sparse import Parameters
 
 ESTIMATORS = {
@@ -14,9 +18,21 @@ ESTIMATORS = {
 
 
 def fit(
-    rows: Rows, budget: int, seed: int, threads: int, held: Parameters | None, **settings: Any
+    rows: Rows,
+    budget: int,
+    seed: int,
+    threads: int,
+    held: Parameters | None,
+    start: str = "k-means",
+    pool: bool = True,
+    **settings: Any,
 ) -> Model:
-    """Spend `budget` steps. With `held`, only the posterior moves."""
+    """Spend `budget` steps. With `held`, only the posterior moves.
+
+    `pool=False` is not a public option. It shows what is gained from repeated inputs.
+    """
+    if start == "rows":
+        settings["inducing_inputs"] = random_rows(rows.X, seed)
     if held:
         settings |= dict.fromkeys(["learn_kernel", "learn_mean", "learn_inducing"], False)
         settings |= {"inducing_inputs": held.inducing, "lengthscale": held.lengthscale}
@@ -25,5 +41,14 @@ def fit(
             settings |= {"noise_variance": held.noise, "learn_noise": False}
     model = ESTIMATORS[rows.name](
         n_inducing=M, max_iter=budget, tol=0, n_jobs=threads, random_state=seed, **settings
-    ).fit(rows.X, rows.y)
+    )
+    with nullcontext() if pool else patch("dlm.gp.training.pooled", lambda *same: same):
+        model.fit(rows.X, rows.y)
     return Model(model.predict_latent, getattr(model, "noise_variance_", 0.0), model.kl_)
+
+
+def held_kernel(rows: Rows) -> Parameters:
+    """The prior of a fit to the ELBO."""
+    elbo = ESTIMATORS[rows.name](objective="elbo", max_iter=100, random_state=0)
+    held = elbo.fit(rows.X, rows.y)._parameters()
+    return held._replace(q_mean=np.zeros(M), q_factor=np.eye(M))

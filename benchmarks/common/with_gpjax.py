@@ -9,14 +9,13 @@ import numpy as np
 import optax
 from jax.scipy import special
 
-from common.tasks import Model, Rows, start
+from common.tasks import M, Model, Rows, prior, rate_share
 
 jax.config.update("jax_enable_x64", True)
 
 import gpjax as gpx  # noqa: E402  (it must find float64 switched on)
 
 _Z, _WEIGHTS = np.polynomial.hermite_e.hermegauss(20)
-_ADAM = optax.scale_by_adam()
 
 
 @eqx.filter_jit
@@ -42,29 +41,56 @@ def _objective(q: Any, name: str, n: int, X: jax.Array, y: jax.Array) -> jax.Arr
 
 
 @eqx.filter_jit
-def _step(q: Any, state: Any, rate: jax.Array, *arguments: Any) -> tuple[Any, Any]:
-    direction, state = _ADAM.update(eqx.filter_grad(_objective)(q, *arguments), state)
-    return eqx.apply_updates(q, jax.tree.map(lambda d: -rate * d, direction)), state
+def _step(
+    q: Any, state: Any, rates: Any, share: jax.Array, adam: tuple[bool, int], *arguments: Any
+) -> tuple[Any, Any]:
+    stepper = optax.scale_by_adam(nesterov=adam[0], b2=1 - 1 / adam[1])
+    direction, state = stepper.update(eqx.filter_grad(_objective)(q, *arguments), state)
+    return eqx.apply_updates(q, jax.tree.map(lambda d, r: -share * r * d, direction, rates)), state
 
 
 def fit(
-    rows: Rows, budget: int, seed: int, threads: int, held: None, rate: float, batch_size: int
+    rows: Rows,
+    budget: int,
+    seed: int,
+    threads: int,
+    held: None,
+    *,
+    start: str,
+    width: float,
+    batch_size: int,
+    rate: float,
+    nesterov: bool,
+    memory: int,
+    warm_up: int,
+    decay: str,
+    **shares: float,
 ) -> Model:
     """Spend `budget` steps of Adam. XLA chooses its own threads, so compare its CPU time."""
-    p, n, rng = start(rows, seed), len(rows.y), np.random.default_rng(seed)
+    p, n, rng = prior(rows, seed, start), len(rows.y), np.random.default_rng(seed)
     kernel = gpx.kernels.RBF(lengthscale=jnp.array(p.lengthscale), variance=jnp.array(p.variance))
     mean = gpx.mean_functions.Constant(gpx.parameters.Real(jnp.array(p.mean)))
     carrier = gpx.likelihoods.Gaussian(obs_stddev=jnp.sqrt(p.noise))  # it only holds the noise
     q = gpx.variational_families.WhitenedVariationalGaussian(
         model=gpx.gps.Prior(mean_function=mean, kernel=kernel) * carrier,
         inducing_inputs=jnp.array(p.inducing),
+        variational_root_covariance=width * jnp.eye(M),
     )
-    state, order = _ADAM.init(eqx.filter(q, eqx.is_inexact_array)), np.zeros(0, int)
+    groups = {
+        "model": "kernel",
+        "inducing_inputs": "inducing",
+        "variational_root_covariance": "factor",
+    }
+    free, order = eqx.filter(q, eqx.is_inexact_array), np.zeros(0, int)
+    rates = jax.tree.map_with_path(
+        lambda path, _: jnp.array(rate * shares.get(groups.get(path[0].name), 1.0)), free
+    )
+    state = optax.scale_by_adam().init(free)
     for t in range(budget):
         while len(order) < batch_size:  # batches of one size, so that it compiles once
             order = np.append(order, rng.permutation(n))
         chosen, order = np.split(order, [batch_size])
-        now = np.array(rate * np.cos(np.pi / 2 * t / budget) ** 2)
-        q, state = _step(q, state, now, rows.name, n, rows.X[chosen], rows.y[chosen])
+        share, batch = np.array(rate_share(t, budget, warm_up, decay)), rows.take(chosen)
+        q, state = _step(q, state, rates, share, (nesterov, memory), rows.name, n, *batch[1:])
     noise = float(_noise(jax.block_until_ready(q)))
     return Model(lambda X: tuple(map(np.asarray, _latent(q, X))), noise, float(q.prior_kl()))

@@ -1,14 +1,21 @@
 """GPyTorch as a contender: its whitened sparse GP under PredictiveLogLikelihood."""
 
+from functools import partial
+from typing import Any
+
 import gpytorch
 import numpy as np
 import torch
 from gpytorch import variational
 from linear_operator.utils.errors import NanError, NotPSDError
 
-from common.tasks import M, Model, Rows, start
+from common.tasks import M, Model, Rows, prior, rate_share
 from dlm.gp.sparse import JITTER, Parameters
 from dlm.gp.training import batches
+
+# Both libraries check their arguments at every step unless told not to.
+torch.distributions.Distribution.set_default_validate_args(False)
+gpytorch.settings.debug._set_state(False)
 
 
 class GP(gpytorch.models.ApproximateGP):
@@ -69,6 +76,25 @@ def build(
     return objective.to(dtype), torch.tensor(rows.X, dtype=dtype), torch.tensor(y, dtype=dtype)
 
 
+def _adam(
+    objective: gpytorch.Module,
+    rate: float,
+    nesterov: bool,
+    memory: int,
+    factor: float,
+    inducing: float = 1,
+    kernel: float = 1,
+) -> torch.optim.Optimizer:
+    """Adam, with a rate of its own for the covariance factor, inducing inputs and the prior."""
+    shares = {"variational_mean": 1, "chol_variational_covar": factor, "inducing_points": inducing}
+    groups: dict[float, list] = {}
+    for name, parameter in objective.named_parameters():
+        if parameter.requires_grad:
+            groups.setdefault(rate * shares.get(name.split(".")[-1], kernel), []).append(parameter)
+    kind = torch.optim.NAdam if nesterov else partial(torch.optim.Adam, fused=True)
+    return kind([{"params": g, "lr": r} for r, g in groups.items()], betas=(0.9, 1 - 1 / memory))
+
+
 def fit(
     rows: Rows,
     budget: int,
@@ -76,14 +102,19 @@ def fit(
     threads: int,
     held: Parameters | None,
     optimizer: str,
-    rate: float = 1.0,
+    bits: int,
+    nodes: int = 20,
+    start: str = "k-means",
+    width: float = 1.0,
     batch_size: int | None = None,
-    **settings: int,
+    warm_up: int = 0,
+    decay: str = "cosine",
+    **rates: Any,
 ) -> Model:
     """Spend `budget` steps. With `held`, only the posterior moves."""
     torch.set_num_threads(threads)
-    p, natural = held or start(rows, seed), optimizer == "natural gradient"
-    objective, X, y = build(rows, p, natural=natural, **settings)
+    p, natural = held or prior(rows, seed, start), optimizer == "natural gradient"
+    objective, X, y = build(rows, p._replace(q_factor=width * p.q_factor), bits, nodes, natural)
     model = objective.model
     free = list(model.variational_parameters() if held else objective.parameters())
     objective.requires_grad_(False)
@@ -104,11 +135,13 @@ def fit(
             torch.optim.LBFGS(free, line_search_fn="strong_wolfe", **limits).step(evaluate)
         else:
             stepper = (
-                gpytorch.optim.NGD(free, num_data=len(y), lr=rate)
+                gpytorch.optim.NGD(free, num_data=len(y), lr=rates["rate"])
                 if natural
-                else torch.optim.Adam(free, lr=rate)
+                else _adam(objective, **rates)
             )
-            schedule = torch.optim.lr_scheduler.CosineAnnealingLR(stepper, budget)
+            schedule = torch.optim.lr_scheduler.LambdaLR(
+                stepper, lambda step: rate_share(step, budget, warm_up, decay)
+            )
             for _ in range(budget):
                 evaluate()
                 stepper.step()
