@@ -1,4 +1,4 @@
-"""Time and memory at two sizes, ten times apart, and the wait after Ctrl-C."""
+"""Time and memory at two sizes, ten times apart, and the longest wait after Ctrl-C."""
 
 import resource
 import signal
@@ -55,6 +55,17 @@ def holdout(n: int) -> Work:
     return lambda: dlm.certify(LogisticRegression(), X, y, **options).n / n
 
 
+def svm(n: int) -> Work:
+    X, y = dlm.datasets.make_twonorm(n, random_state=0)
+    return lambda: dlm.PACBayesSVC(random_state=0).fit(X, y).n_iter_
+
+
+def exact_gp(n: int) -> Work:
+    X, y = dlm.datasets.load("power_plant")
+    return lambda: dlm.ExactGPRegressor().fit(X[:n], y[:n]).n_iter_
+
+
+LARGEST = {"PAC-Bayes SVM, rows": (svm, 20_000), "Exact GP, rows": (exact_gp, 3_000)}
 CASES = {
     "Sparse GP, rows": (sparse_gp, 100_000),
     "Topic model, documents": (topics, 1_800),
@@ -65,39 +76,43 @@ CASES = {
 
 
 def child(case: str, n: str) -> None:
+    """Print CPU seconds, passes, megabytes, and the longest that a signal had to wait."""
     warnings.simplefilter("ignore")  # some budgets here end before convergence
-    work = CASES[case][0](int(n))
+    work = (CASES | LARGEST)[case][0](int(n))
     print("started", flush=True)
-    start = time.process_time()
+    start, heard = time.process_time(), [time.perf_counter()]
+    signal.signal(signal.SIGALRM, lambda *_: heard.append(time.perf_counter()))
+    signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
     try:
         passes = work()
     except KeyboardInterrupt:
-        return print(time.time())
+        return print("interrupted")
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    print(
-        time.process_time() - start, passes, peak // (2**20 if sys.platform == "darwin" else 2**10)
-    )
+    megabytes = peak // (2**20 if sys.platform == "darwin" else 2**10)
+    print(time.process_time() - start, passes, megabytes, np.diff(heard).max())
 
 
-def run(case: str, n: int, interrupt: bool = False) -> list[float]:
-    command = [sys.executable, __file__, case, str(n)]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        process.stdout.readline()
-        if not interrupt:
-            return [float(word) for word in process.stdout.read().split()]
-        time.sleep(2)
-        process.send_signal(signal.SIGINT)
-        sent = time.time()
-        return [float(process.stdout.read()) - sent]
+def run(case: str, n: int, interrupt: bool = False) -> list[str]:
+    with subprocess.Popen(
+        [sys.executable, __file__, case, str(n)], stdout=subprocess.PIPE, text=True
+    ) as job:
+        job.stdout.readline()
+        if interrupt:
+            time.sleep(1)
+            job.send_signal(signal.SIGINT)
+        return job.stdout.read().split()
 
 
 def main() -> None:
     rows = []
-    for case, (_, size) in CASES.items():
-        for n in (size, 10 * size):
-            seconds, passes, peak = run(case, n)
-            wait = run(case, n, interrupt=True)[0] if n > size else np.nan
-            rows.append((case, n, seconds, seconds / passes, int(peak), wait))
+    for case, (_, size) in (CASES | LARGEST).items():
+        for n in (size, 10 * size) if case in CASES else (size,):
+            seconds, passes, peak, wait = map(float, run(case, n))
+            rows.append((case, n, seconds, seconds / passes if case in CASES else np.nan))
+            rows[-1] += (int(peak), wait)
+        assert run(case, n, interrupt=True) == ["interrupted"]
     columns = ["Case", "Size", "CPU seconds", "Per pass", "Memory, MB", "Ctrl-C, seconds"]
     page.publish("scale", pd.DataFrame(rows, columns=columns), digits=2)
 

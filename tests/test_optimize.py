@@ -61,3 +61,11 @@ def test_the_budget_is_kept_and_reported():
 
     result = optimize.lbfgs(objective, -np.ones(4), linear(np.eye(4)), budget=7, tol=1e-9)
     assert (len(calls), result.evaluations, result.converged) == (7, 7, False)
+
+
+def test_lbfgs_builds_no_metric_when_it_can_take_no_step():
+    def metric_at(x):
+        pytest.fail("A metric costs about as much as an evaluation.")
+
+    result = optimize.lbfgs(barrier, np.ones(1), metric_at, budget=1, tol=0)
+    assert (result.x, result.value) == (1, 50)

@@ -153,6 +153,17 @@ def test_minibatches_reach_the_full_batch_objective(estimator):
     assert batched.objective_ == pytest.approx(full.objective_, abs=0.02)
 
 
+@pytest.mark.parametrize("schedule", ["auto", None])
+def test_minibatches_find_a_noise_far_below_their_start(schedule):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (3000, 1))
+    y = np.sin(2 * X[:, 0]) + 0.01 * rng.normal(size=3000)
+    options = {"n_inducing": 15, "batch_size": 250, "max_iter": 1500, "schedule": schedule}
+    model = small(SparseGPRegressor, **options).fit(X[:2000], y[:2000])
+    entropy = np.log(0.01 * np.sqrt(2 * np.pi * np.e))
+    assert -model.log_predictive(X[2000:], y[2000:]).mean() < entropy + 0.25
+
+
 @pytest.mark.slow
 def test_no_matrix_of_rows_by_inducing_inputs_is_kept():
     X, y = sample(SparseGPRegressor, 60_000)

@@ -71,6 +71,24 @@ def test_gradients_equal_finite_differences(kernel, loss):
     np.testing.assert_allclose(evaluate(x)[1], slope, atol=1e-6)
 
 
+def test_the_gradient_in_the_noise_alone_equals_a_finite_difference():
+    K = kernels.gram("rbf", X, X, 1.0)
+
+    def evaluate(x):
+        return exact_training._in_noise_alone(lambda noise: exact.evidence_loss(K, y, noise), x)
+
+    x, h = np.array([0.1, 0.5, 0.3, -1.0]), np.array([0, 0, 0, 1e-5])
+    slope = (evaluate(x + h)[0] - evaluate(x - h)[0]) / 2e-5
+    np.testing.assert_allclose(evaluate(x)[1], [0, 0, 0, slope], atol=1e-6)
+
+
+def test_a_noise_that_has_reached_its_floor_can_start_another_stage():
+    settings = exact.Settings(np.ones(2), 1.0, exact_training.LEAST_NOISE)
+    x = exact_training.encode(settings)
+    assert np.isfinite(x).all()
+    assert exact_training.decode(x).noise == pytest.approx(settings.noise, rel=1e-12)
+
+
 def moments(model, A):
     settings = model.lengthscale_, model.kernel_variance_
     b = np.linalg.solve(model.basis_, kernels.gram("rbf", model.inducing_inputs_, A, *settings))

@@ -7,8 +7,9 @@ from scipy import stats
 
 from dlm import kernels, losses
 from dlm.gp import bernoulli, likelihoods, objectives, poisson, reference, sparse
-from dlm.gp.coordinates import BOLD, Coordinates, Free
-from dlm.gp.gradient import Problem, loss_and_gradient
+from dlm.gp.coordinates import ADAM, BOLD, GENTLE, Coordinates, Free
+from dlm.gp.curvature import curvature_root
+from dlm.gp.gradient import Problem, loss_and_gradient, mean_loss
 
 LIKELIHOODS = {"gaussian": likelihoods.Gaussian(), **bernoulli.LINKS, **poisson.LINKS}
 
@@ -89,11 +90,30 @@ def test_kl_counts_the_off_diagonal_of_the_factor():
     assert sparse.gaussian_kl(p.q_mean, p.q_factor) == pytest.approx(cross_entropy - q.entropy())
 
 
-def test_coordinates_chain_rule_and_adjoint_metric():
+@pytest.mark.parametrize("likelihood", LIKELIHOODS)
+def test_the_mean_loss_is_that_of_the_marginals(likelihood):
+    (p, X, y), task = setting(likelihood, 2500), problem(likelihood, "matern52")
+    expected = task.loss(y, *sparse.marginals("matern52", p, X), p.noise).value.mean()
+    assert mean_loss(task, p, X, y) == pytest.approx(expected, abs=1e-10)
+
+
+@pytest.mark.parametrize("objective", ["dlm", "elbo"])
+def test_the_curvature_is_the_hessian_in_the_posterior_mean(x64, objective):
+    """A Gaussian loss is quadratic in the mean, so the central difference is exact."""
+    p, X, y = setting("gaussian", 1500)
+    options = {"likelihood": "gaussian", "kernel": "rbf", "objective": objective, "beta": 75}
+    hessian = jax.hessian(lambda m: reference.objective(p._replace(q_mean=m), X, y, **options))
+    root, _ = curvature_root(problem("gaussian", objective=objective), p, X, y)
+    np.testing.assert_allclose(root.T @ root @ hessian(p.q_mean), np.eye(4), atol=1e-8)
+    assert not np.tril(root, -1).any()
+
+
+@pytest.mark.parametrize("steps", [ADAM, BOLD, GENTLE])
+def test_coordinates_chain_rule_and_adjoint_metric(steps):
     p, X, y = setting("gaussian")
     space, task = Coordinates(4, 2), problem("gaussian")
     x = space.encode(p)
-    metric = space.metric(task, Free(True, True, True, True, ard=False), BOLD, p, X, y)
+    metric = space.metric(task, Free(True, True, True, True, ard=False), steps, p, X, y)
     u, g = np.random.default_rng(1).normal(size=(2, len(x)))
     assert metric.push(u) @ g == pytest.approx(u @ metric.pull(g))
     step = 1e-6 * metric.push(u)
