@@ -126,11 +126,13 @@ def adam(
     *,
     budget: int,
     rate: float,
+    warm_up: float = 20,
 ) -> np.ndarray:
     """Take `budget` steps on a noisy objective, in the metric's coordinates.
 
-    The momentum is Nesterov's. The rate rises over the first 20 steps and falls in a line to zero.
-    A step to a point where the objective fails is taken back, and the rate is halved.
+    The momentum is Nesterov's. The rate rises for `warm_up` steps, and falls as the square root of
+    the steps that remain. A step to a point where the objective fails is taken back, and the
+    rate is halved.
     """
     metric, last_good = metric_at(x), x
     first, second = np.zeros((2, len(metric.pull(x))))
@@ -145,7 +147,8 @@ def adam(
         second += (pulled**2 - second) / memory
         ahead = (0.9 * first + 0.1 * pulled) / (1 - 0.9 ** (t + 1))
         size = np.sqrt(second / (1 - (1 - 1 / memory) ** t)) + 1e-12
-        x = x - metric.push(rate * min(1, t / 20) * (1 - t / budget) * ahead / size)
+        share = min(1, t / warm_up) * np.sqrt(1 - t / budget)
+        x = x - metric.push(rate * share * ahead / size)
         if t % max(memory, _REFRESH) == 0 and t < budget:
             metric = metric_at(last_good)
     return last_good

@@ -138,6 +138,7 @@ class Trainer:
             steps = GENTLE if self.objective == "dlm" and self.scheduled else BOLD
             stage = training.Stage(problem, budget, steps)
             return training.full_batch(stage, free, p, X, y, self.tol, self.tick)
-        stage = training.Stage(problem, budget, ADAM)
+        # The warm-up follows the whole budget, so a stage that the schedule cut short stays gentle.
+        stage = training.Stage(problem, budget, ADAM, warm_up=min(20, self.budget / 10))
         rows = training.batches(len(X), self.batch_size, self.rng)
         return training.minibatch(stage, free, p, X, y, self.tol, self.tick, rows)

@@ -27,6 +27,7 @@ class Stage(NamedTuple):
     problem: Problem
     budget: int
     steps: Steps = BOLD
+    warm_up: float = 20  # for Adam
 
 
 class Fit(NamedTuple):
@@ -152,8 +153,10 @@ def minibatch(
     def metric_at(x: np.ndarray) -> optimize.Metric:
         return space.metric(stage.problem, free, stage.steps, space.decode(x), X, y)
 
-    rate = _ADAM_RATE * float(np.clip(np.sqrt(3000 / stage.budget), 1, 2.5))
-    x = optimize.adam(objective, space.encode(p), metric_at, budget=stage.budget, rate=rate)
+    rate = _ADAM_RATE * float(np.clip(np.sqrt(3000 / stage.budget), 1, 4))
+    x = optimize.adam(
+        objective, space.encode(p), metric_at, budget=stage.budget, rate=rate, warm_up=stage.warm_up
+    )
     value, gradient = _evaluate(stage.problem, space, x, X, y)
     converged = optimize.remaining_gain(gradient, metric_at(x)) < tol
     return Fit(space.decode(x), value, stage.budget, converged)
