@@ -58,7 +58,9 @@ def main() -> None:
 
     found = []
     with tempfile.TemporaryDirectory() as folder:
-        for name, winners in json.loads(page.WINNERS.read_text())["race"].items():
+        races = json.loads(page.WINNERS.read_text())["race"]
+        for name in tasks.SIZES:
+            winners = next(races[task] for task in races if task.startswith(name))
             train, test = tasks.load(name)
             np.savez(path := f"{folder}/{name}.npz", *train[1:], *test[1:])
             for label in 3 * ["`dlm`", "GPyTorch", "Boosted trees"] + ["GPJax"]:

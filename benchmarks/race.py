@@ -14,12 +14,13 @@ from common.search import Run, timed
 CORES, ROUNDS = os.cpu_count(), 3
 
 
-def words(settings: dict) -> str:
+def words(settings: dict, n_rows: int) -> str:
     """The settings that decide the time of a step. `winners.json` has the rest."""
     forms = {"optimizer": "{}", "batch_size": "batch {}", "bits": "float{}", "nodes": "{} nodes"}
+    if settings.get("batch_size", 0) >= n_rows:
+        forms["batch_size"] = "all rows"
     found = [form.format(settings[key]) for key, form in forms.items() if key in settings]
-    start = ["random start"] * (settings.get("start") == "rows")
-    return ", ".join(["no schedule"] * ("schedule" in settings) + found + start)
+    return ", ".join(found or ["all rows"])
 
 
 def beside(seconds: float, ours: float) -> str:
@@ -27,7 +28,8 @@ def beside(seconds: float, ours: float) -> str:
     return f"{seconds:.{digits}f} ({seconds / ours:.1f}×)" if seconds < np.inf else "not reached"
 
 
-def race(name: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]:
+def race(task: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]:
+    name = task.split()[0]
     rows = tasks.load(name)[0]
     held = with_dlm.held_kernel(rows) if fixed else None
     times = np.full((len(winners), len(tasks.SEEDS), ROUNDS, 2), np.inf)
@@ -39,7 +41,7 @@ def race(name: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]
             times[k, seed, turn, column] = timed(fit, run, seed, threads)[0]
     medians = np.median(np.median(times, axis=2), axis=1)
     return [
-        [f"`{name}`", label, words(winner["settings"])]
+        [task.replace(name, f"`{name}`"), label, words(winner["settings"], len(rows.y))]
         + [f"{np.median([steps or np.inf for steps in winner['steps']]):.0f}"]
         + [beside(*pair) for pair in zip(median, medians[0], strict=True)]
         for (label, winner), median in zip(winners.items(), medians, strict=True)
@@ -48,9 +50,9 @@ def race(name: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    columns = ["Data", "Contender", "Setting", "Steps", "One thread", f"{CORES} threads"]
+    columns = ["Task", "Contender", "Setting", "Steps", "One thread", f"{CORES} threads"]
     for title, contest in json.loads(page.WINNERS.read_text()).items():
         fixed = title == "fixed kernel"
-        table = [row for name, winners in contest.items() for row in race(name, winners, fixed)]
+        table = [row for task, winners in contest.items() for row in race(task, winners, fixed)]
         peers = ("gpytorch", "torch") + (() if fixed else ("gpjax", "jax"))
         page.publish(title, pd.DataFrame(table, columns=columns), *peers)

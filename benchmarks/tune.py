@@ -7,7 +7,6 @@ budget climbs a ladder until the fit reaches its goal.
 import json
 import warnings
 from functools import partial
-from itertools import product
 
 from common import contenders, page, search, tasks, with_dlm
 from common.search import Excess
@@ -16,9 +15,13 @@ from joblib import Parallel, delayed
 
 from dlm.gp.sparse import Parameters
 
-TARGETS = {"protein": 1.02, "magic": 0.30, "randhie": 2.13}
-SLACK = {"protein": 0.02, "magic": 0.01, "randhie": 0.005}  # above the default's validation loss
-TRIALS = {"protein": 1, "magic": 1, "randhie": 3}  # seeds to judge a setting; short runs vary more
+# The data, the held-out loss to reach, and how near to the default's validation loss tuning aims.
+RACES = [
+    ("protein", 1.02, 0.02),
+    ("magic", 0.30, 0.01),
+    ("randhie", 2.13, 0.005),
+    ("randhie", 2.12, 0.002),
+]
 
 
 def winners(
@@ -27,11 +30,12 @@ def winners(
     """For each contender, its setting and the steps for each seed; None where it never arrives."""
     warnings.simplefilter("ignore")  # many of the settings tried are bad ones
     found, name = {}, final[0].name
+    seeds = 3 if name == "randhie" else 1 if held else 2  # to judge a setting; short runs vary more
     for label, families in contenders.families(name, held is not None).items():
         on_trial, on_final = (
             partial(contenders.LIBRARIES[label].fit, rows, held=held) for rows, _ in (trial, final)
         )
-        run = search.quickest(on_trial, families, trial[1], TRIALS[name])
+        run = search.quickest(on_trial, families, trial[1], seeds)
         lowest = run._replace(steps=max(run.steps // 4, 1))
         steps = [search.climb(on_final, final[1], lowest, search.RUNG, seed) for seed in SEEDS]
         found[label] = {"settings": run.settings, "steps": steps}
@@ -39,13 +43,13 @@ def winners(
     return found
 
 
-def to_held_out_loss(name: str) -> dict[str, dict]:
+def to_held_out_loss(name: str, target: float, slack: float) -> dict[str, dict]:
     train, test = tasks.load(name)
     cut = len(train.y) * 4 // 5
     part, validation = train.take(slice(cut)), train.take(slice(cut, None))
-    near = tasks.log_loss(with_dlm.fit(part, 300, 0, 1, None), validation) + SLACK[name]
+    near = tasks.log_loss(with_dlm.fit(part, 300, 0, 1, None), validation) + slack
     trial = part, lambda model: tasks.log_loss(model, validation) - near
-    return winners(trial, (train, lambda model: tasks.log_loss(model, test) - TARGETS[name]))
+    return winners(trial, (train, lambda model: tasks.log_loss(model, test) - target))
 
 
 def to_optimum(name: str) -> dict[str, dict]:
@@ -57,8 +61,9 @@ def to_optimum(name: str) -> dict[str, dict]:
 
 
 if __name__ == "__main__":
-    contests = {"race": to_held_out_loss, "fixed kernel": to_optimum}
-    jobs = (delayed(find)(name) for find, name in product(contests.values(), tasks.SIZES))
-    found = iter(Parallel(n_jobs=-1)(jobs))
-    table = {title: {name: next(found) for name in tasks.SIZES} for title in contests}
+    jobs = {("fixed kernel", name): delayed(to_optimum)(name) for name in tasks.SIZES}
+    jobs |= {("race", f"{r[0]} to {r[1]:.2f}"): delayed(to_held_out_loss)(*r) for r in RACES}
+    table = {"race": {}, "fixed kernel": {}}
+    for (title, task), found in zip(jobs, Parallel(n_jobs=-1)(jobs.values()), strict=True):
+        table[title][task] = found
     page.WINNERS.write_text(json.dumps(table, indent=1) + "\n")

@@ -10,7 +10,7 @@ import dlm
 from dlm.gp import bernoulli, likelihoods, poisson, training
 from dlm.gp.sparse import Parameters
 
-M, SEEDS = 100, range(3)
+M, SEEDS = 100, range(5)
 SIZES = {"protein": 12_000, "magic": 14_265, "randhie": 4_000}
 LIKELIHOODS = {
     "protein": likelihoods.Gaussian(),
@@ -50,25 +50,27 @@ def load(name: str) -> tuple[Rows, Rows]:
     return train, test
 
 
-def random_rows(X: np.ndarray, seed: int) -> np.ndarray:
-    """M distinct rows: a cheaper start for the inducing inputs than k-means."""
+def inducing(X: np.ndarray, seed: int, start: str) -> np.ndarray:
+    """M inducing inputs: by k-means, by k-means on 2,000 rows, or distinct random rows."""
     rng = np.random.default_rng(seed)
-    return rng.permutation(np.unique(rng.choice(X, 2 * M, replace=False), axis=0))[:M]
-
-
-def prior(rows: Rows, seed: int, start: str = "k-means") -> Parameters:
-    """The prior from which `dlm` starts. The peers get it too."""
-    D, (mean, variance) = rows.X.shape[1], LIKELIHOODS[rows.name].start(rows.y)
     if start == "rows":
-        U = random_rows(rows.X, seed)
-    else:
-        U = training.choose_inducing(rows.X, M, np.random.default_rng(seed))
-    return Parameters(np.zeros(M), np.eye(M), U, np.full(D, D**0.5), variance, mean, 0.3)
+        return rng.permutation(np.unique(rng.choice(X, 2 * M, replace=False), axis=0))[:M]
+    return training.choose_inducing(X[: 2000 if start == "small k-means" else None], M, rng)
+
+
+def prior(
+    rows: Rows, seed: int, start: str = "k-means", stretch: float = 1, variance: float = 1
+) -> Parameters:
+    """Where everyone starts: `dlm`'s default, with factors on its length scales and variance."""
+    D, (mean, usual) = rows.X.shape[1], LIKELIHOODS[rows.name].start(rows.y)
+    U, lengthscale = inducing(rows.X, seed, start), np.full(D, stretch * D**0.5)
+    return Parameters(np.zeros(M), np.eye(M), U, lengthscale, variance * usual, mean, 0.3)
 
 
 def rate_share(step: int, budget: int, warm_up: int, decay: str) -> float:
     """The share of a peer's learning rate that applies at a step, counted from zero."""
-    fall = np.cos(np.pi / 2 * step / budget) ** 2 if decay == "cosine" else 1 - step / budget
+    left = 1 - step / budget
+    fall = {"cosine": np.sin(np.pi / 2 * left) ** 2, "linear": left, "root": left**0.5}[decay]
     return float(min(1, (step + 1) / (warm_up + 1)) * fall)
 
 

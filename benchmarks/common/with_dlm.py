@@ -7,7 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 import dlm
-from common.tasks import M, Model, Rows, random_rows
+from common.tasks import M, Model, Rows, prior
 from dlm.gp.sparse import Parameters
 
 ESTIMATORS = {
@@ -23,7 +23,9 @@ def fit(
     seed: int,
     threads: int,
     held: Parameters | None,
-    start: str = "k-means",
+    start: str | None = None,
+    stretch: float = 1,
+    variance: float = 1,
     pool: bool = True,
     **settings: Any,
 ) -> Model:
@@ -31,12 +33,11 @@ def fit(
 
     `pool=False` is not a public option. It shows what is gained from repeated inputs.
     """
-    if start == "rows":
-        settings["inducing_inputs"] = random_rows(rows.X, seed)
+    if p := held or (start and prior(rows, seed, start, stretch, variance)):
+        settings |= {"inducing_inputs": p.inducing, "lengthscale": p.lengthscale}
+        settings |= {"kernel_variance": p.variance, "prior_mean": p.mean}
     if held:
         settings |= dict.fromkeys(["learn_kernel", "learn_mean", "learn_inducing"], False)
-        settings |= {"inducing_inputs": held.inducing, "lengthscale": held.lengthscale}
-        settings |= {"kernel_variance": held.variance, "prior_mean": held.mean}
         if rows.name == "protein":
             settings |= {"noise_variance": held.noise, "learn_noise": False}
     model = ESTIMATORS[rows.name](

@@ -57,6 +57,8 @@ def fit(
     held: None,
     *,
     start: str,
+    stretch: float,
+    variance: float,
     width: float,
     batch_size: int,
     rate: float,
@@ -67,7 +69,8 @@ def fit(
     **shares: float,
 ) -> Model:
     """Spend `budget` steps of Adam. XLA chooses its own threads, so compare its CPU time."""
-    p, n, rng = prior(rows, seed, start), len(rows.y), np.random.default_rng(seed)
+    p = prior(rows, seed, start, stretch, variance)
+    n, rng = len(rows.y), np.random.default_rng(seed)
     kernel = gpx.kernels.RBF(lengthscale=jnp.array(p.lengthscale), variance=jnp.array(p.variance))
     mean = gpx.mean_functions.Constant(gpx.parameters.Real(jnp.array(p.mean)))
     carrier = gpx.likelihoods.Gaussian(obs_stddev=jnp.sqrt(p.noise))  # it only holds the noise

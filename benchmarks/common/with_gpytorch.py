@@ -105,6 +105,8 @@ def fit(
     bits: int,
     nodes: int = 20,
     start: str = "k-means",
+    stretch: float = 1,
+    variance: float = 1,
     width: float = 1.0,
     batch_size: int | None = None,
     warm_up: int = 0,
@@ -113,7 +115,8 @@ def fit(
 ) -> Model:
     """Spend `budget` steps. With `held`, only the posterior moves."""
     torch.set_num_threads(threads)
-    p, natural = held or prior(rows, seed, start), optimizer == "natural gradient"
+    p = held or prior(rows, seed, start, stretch, variance)
+    natural = optimizer == "natural gradient"
     objective, X, y = build(rows, p._replace(q_factor=width * p.q_factor), bits, nodes, natural)
     model = objective.model
     free = list(model.variational_parameters() if held else objective.parameters())

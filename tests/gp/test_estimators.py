@@ -158,10 +158,19 @@ def test_minibatches_find_a_noise_far_below_their_start(schedule):
     rng = np.random.default_rng(0)
     X = rng.uniform(-2, 2, (3000, 1))
     y = np.sin(2 * X[:, 0]) + 0.01 * rng.normal(size=3000)
-    options = {"n_inducing": 15, "batch_size": 250, "max_iter": 1500, "schedule": schedule}
+    options = {"n_inducing": 15, "batch_size": 250, "max_iter": 400, "schedule": schedule}
     model = small(SparseGPRegressor, **options).fit(X[:2000], y[:2000])
     entropy = np.log(0.01 * np.sqrt(2 * np.pi * np.e))
     assert -model.log_predictive(X[2000:], y[2000:]).mean() < entropy + 0.25
+
+
+@pytest.mark.slow
+def test_minibatches_keep_the_inducing_inputs_near_the_rows_along_irrelevant_inputs():
+    """Two of these inputs hardly matter. Steps in units of their length scales would reach 1e8."""
+    X, y = (part[::2].to_numpy() for part in dlm.datasets.load("magic"))
+    model = SparseGPClassifier(n_inducing=50, batch_size=500, schedule=None, random_state=0)
+    distances = (model.fit(X, y).inducing_inputs_ - X.mean(axis=0)) / X.std(axis=0)
+    assert np.abs(distances).max() < 50
 
 
 @pytest.mark.slow
