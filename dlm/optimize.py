@@ -83,7 +83,10 @@ def lbfgs(
     """
     value, gradient = _try(objective, x)
     if value == np.inf:
-        raise FloatingPointError("The objective is not finite at the starting point.")
+        raise FloatingPointError(
+            "The objective is not finite at the starting point. The data may be on a far larger "
+            "scale than the starting settings: divide them by fixed units that bring them near 1."
+        )
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
     values, used, metric = [value], 1, None
     while used < budget:

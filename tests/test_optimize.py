@@ -69,3 +69,8 @@ def test_lbfgs_builds_no_metric_when_it_can_take_no_step():
 
     result = optimize.lbfgs(barrier, np.ones(1), metric_at, budget=1, tol=0)
     assert (result.x, result.value) == (1, 50)
+
+
+def test_an_undefined_start_is_refused_with_a_remedy():
+    with pytest.raises(FloatingPointError, match=r"not finite at the start.*fixed units"):
+        optimize.lbfgs(barrier, -np.ones(1), linear(np.eye(1)), budget=5, tol=0)

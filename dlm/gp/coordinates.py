@@ -22,14 +22,12 @@ class Steps(NamedTuple):
     q_mean: float = 1.0
     q_factor: float = 1.0
     damping: float = 1.0  # how far the curvature of the KL shortens the steps in C
-    # Steps in an inducing input stay within the rows' spread, however long the length scale.
-    # Adam would wander along an irrelevant input, and its length scale would grow to keep up.
-    tethered: bool = False
+    tether: np.ndarray | None = None  # limits the units in which the inducing inputs move
 
 
 # The fastest fall of the objective under L-BFGS, and of the validation loss under Adam.
 BOLD = Steps(inducing=0.1, kernel=4.0, noise=6.0)
-ADAM = Steps(inducing=0.5, kernel=7.0, noise=8.0, q_mean=0.4, q_factor=0.14, tethered=True)
+ADAM = Steps(inducing=0.5, kernel=7.0, noise=8.0, q_mean=0.4, q_factor=0.14)
 # For L-BFGS in DLM's schedule, which has few steps to widen C and must not overfit the kernel.
 GENTLE = Steps(inducing=0.25, kernel=2.0, noise=1.0, damping=0.0)
 
@@ -107,9 +105,8 @@ class Coordinates:
         root, weight = curvature_root(problem, p, X, y)
         # An inducing input answers for 1/M of the rows, and moves in units of the length scale.
         reach = p.lengthscale * np.sqrt(len(root) / (1 + weight * p.variance))
-        if steps.tethered:
-            spread = X[:: 1 + len(X) // 1024].std(axis=0)
-            reach = reach * spread / np.hypot(spread, p.lengthscale)
+        if steps.tether is not None:
+            reach = reach * steps.tether / np.hypot(steps.tether, p.lengthscale)
         inducing, kernel = free.inducing * steps.inducing * reach, free.kernel * steps.kernel
 
         # The KL bends more in C than in m, and most where the diagonal of C is small.

@@ -10,6 +10,7 @@ from dlm.gp.sparse import LEAST_VARIANCE, Parameters, blocks
 _ROWS = 4096  # the curvature is estimated from at most this many rows
 
 
+@np.errstate(all="ignore")  # the optimizer reports a point where the objective fails
 def curvature_root(
     problem: Problem, p: Parameters, X: np.ndarray, y: np.ndarray
 ) -> tuple[np.ndarray, float]:

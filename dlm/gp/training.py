@@ -144,6 +144,8 @@ def minibatch(
 ) -> Fit:
     """Adam on the batches that `row_numbers` gives."""
     space = Coordinates(*p.inducing.shape)
+    # Or Adam wanders along an irrelevant input, whose length scale then grows to keep up.
+    steps = stage.steps._replace(tether=X.std(axis=0))
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         tick()
@@ -151,7 +153,7 @@ def minibatch(
         return _evaluate(stage.problem, space, x, X[rows], y[rows])
 
     def metric_at(x: np.ndarray) -> optimize.Metric:
-        return space.metric(stage.problem, free, stage.steps, space.decode(x), X, y)
+        return space.metric(stage.problem, free, steps, space.decode(x), X, y)
 
     rate = _ADAM_RATE * float(np.clip(np.sqrt(3000 / stage.budget), 1, 4))
     x = optimize.adam(

@@ -164,6 +164,14 @@ def test_minibatches_find_a_noise_far_below_their_start(schedule):
     assert -model.log_predictive(X[2000:], y[2000:]).mean() < entropy + 0.25
 
 
+def test_minibatches_move_the_inducing_inputs_along_an_input_that_is_seldom_nonzero():
+    X, y = sample(SparseGPRegressor, 3000)
+    X[:, 1] = np.arange(3000) % 300 == 1
+    start = np.column_stack([np.linspace(-2, 2, 6), np.zeros(6)])
+    model = SparseGPRegressor(inducing_inputs=start, batch_size=500, max_iter=30, random_state=0)
+    assert np.abs(model.fit(X, y + 3 * X[:, 1]).inducing_inputs_[:, 1]).max() > 1e-3
+
+
 @pytest.mark.slow
 def test_minibatches_keep_the_inducing_inputs_near_the_rows_along_irrelevant_inputs():
     """Two of these inputs hardly matter. Steps in units of their length scales would reach 1e8."""

@@ -108,7 +108,7 @@ def test_the_curvature_is_the_hessian_in_the_posterior_mean(x64, objective):
     assert not np.tril(root, -1).any()
 
 
-@pytest.mark.parametrize("steps", [ADAM, BOLD, GENTLE])
+@pytest.mark.parametrize("steps", [ADAM._replace(tether=np.array([0.5, 2])), BOLD, GENTLE])
 def test_coordinates_chain_rule_and_adjoint_metric(steps):
     p, X, y = setting("gaussian")
     space, task = Coordinates(4, 2), problem("gaussian")
