@@ -42,14 +42,16 @@ def child(path: str, name: str, label: str, job: str) -> None:
     if label not in LIBRARIES:
         loss = boosting(name, X, y, new, y_new)
         return print(time.time(), loss)
-    library, winner = importlib.import_module(f"common.{LIBRARIES[label]}"), json.loads(job)
+    start = time.time()
     from common import tasks
 
-    steps = int(np.median([steps for steps in winner["steps"] if steps]))
+    shared = (label != "`dlm`") * (time.time() - start)  # a peer is not charged for importing dlm
+    library, winner = importlib.import_module(f"common.{LIBRARIES[label]}"), json.loads(job)
+    steps = int(np.median([steps or np.inf for steps in winner["steps"]]))
     model = library.fit(
         tasks.Rows(name, X, y), steps, 0, os.cpu_count(), None, **winner["settings"]
     )
-    print(time.time(), tasks.log_loss(model, tasks.Rows(name, new, y_new)))
+    print(time.time() - shared, tasks.log_loss(model, tasks.Rows(name, new, y_new)))
 
 
 def main() -> None:
@@ -58,9 +60,7 @@ def main() -> None:
 
     found = []
     with tempfile.TemporaryDirectory() as folder:
-        races = json.loads(page.WINNERS.read_text())["race"]
-        for name in tasks.SIZES:
-            winners = next(races[task] for task in races if task.startswith(name))
+        for name, winners in json.loads(page.WINNERS.read_text())["race"].items():
             train, test = tasks.load(name)
             np.savez(path := f"{folder}/{name}.npz", *train[1:], *test[1:])
             for label in 3 * ["`dlm`", "GPyTorch", "Boosted trees"] + ["GPJax"]:

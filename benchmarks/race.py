@@ -28,8 +28,7 @@ def beside(seconds: float, ours: float) -> str:
     return f"{seconds:.{digits}f} ({seconds / ours:.1f}×)" if seconds < np.inf else "not reached"
 
 
-def race(task: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]:
-    name = task.split()[0]
+def race(name: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]:
     rows = tasks.load(name)[0]
     held = with_dlm.held_kernel(rows) if fixed else None
     times = np.full((len(winners), len(tasks.SEEDS), ROUNDS, 2), np.inf)
@@ -41,7 +40,7 @@ def race(task: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]
             times[k, seed, turn, column] = timed(fit, run, seed, threads)[0]
     medians = np.median(np.median(times, axis=2), axis=1)
     return [
-        [task.replace(name, f"`{name}`"), label, words(winner["settings"], len(rows.y))]
+        [f"`{name}`", label, words(winner["settings"], len(rows.y))]
         + [f"{np.median([steps or np.inf for steps in winner['steps']]):.0f}"]
         + [beside(*pair) for pair in zip(median, medians[0], strict=True)]
         for (label, winner), median in zip(winners.items(), medians, strict=True)
@@ -50,9 +49,9 @@ def race(task: str, winners: dict[str, dict], fixed: bool) -> list[list[object]]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    columns = ["Task", "Contender", "Setting", "Steps", "One thread", f"{CORES} threads"]
+    columns = ["Data", "Contender", "Setting", "Steps", "One thread", f"{CORES} threads"]
     for title, contest in json.loads(page.WINNERS.read_text()).items():
         fixed = title == "fixed kernel"
-        table = [row for task, winners in contest.items() for row in race(task, winners, fixed)]
+        table = [row for name, winners in contest.items() for row in race(name, winners, fixed)]
         peers = ("gpytorch", "torch") + (() if fixed else ("gpjax", "jax"))
         page.publish(title, pd.DataFrame(table, columns=columns), *peers)

@@ -1,27 +1,24 @@
 """Find each contender's quickest setting, and the steps that it needs. `race.py` times them.
 
 A run is a whole fit with a budget of steps. The setting is found without the test rows. Then the
-budget climbs a ladder until the fit reaches its goal.
+budget climbs a ladder until the fit reaches its goal. The search follows noisy timings, so it also
+tries the setting that won before.
 """
 
 import json
 import warnings
 from functools import partial
+from itertools import product
 
 from common import contenders, page, search, tasks, with_dlm
-from common.search import Excess
+from common.search import Excess, Family
 from common.tasks import SEEDS, Rows
 from joblib import Parallel, delayed
 
 from dlm.gp.sparse import Parameters
 
-# The data, the held-out loss to reach, and how near to the default's validation loss tuning aims.
-RACES = [
-    ("protein", 1.02, 0.02),
-    ("magic", 0.30, 0.01),
-    ("randhie", 2.13, 0.005),
-    ("randhie", 2.12, 0.002),
-]
+TARGETS = {"protein": 1.02, "magic": 0.30, "randhie": 2.13}
+SLACK = {"protein": 0.02, "magic": 0.01, "randhie": 0.005}  # above the default's validation loss
 
 
 def winners(
@@ -31,7 +28,10 @@ def winners(
     warnings.simplefilter("ignore")  # many of the settings tried are bad ones
     found, name = {}, final[0].name
     seeds = 3 if name == "randhie" else 1 if held else 2  # to judge a setting; short runs vary more
+    last = json.loads(page.WINNERS.read_text())["fixed kernel" if held else "race"][name]
     for label, families in contenders.families(name, held is not None).items():
+        if label in last:
+            families.append(Family(last[label]["settings"], {}))
         on_trial, on_final = (
             partial(contenders.LIBRARIES[label].fit, rows, held=held) for rows, _ in (trial, final)
         )
@@ -43,13 +43,13 @@ def winners(
     return found
 
 
-def to_held_out_loss(name: str, target: float, slack: float) -> dict[str, dict]:
+def to_held_out_loss(name: str) -> dict[str, dict]:
     train, test = tasks.load(name)
     cut = len(train.y) * 4 // 5
     part, validation = train.take(slice(cut)), train.take(slice(cut, None))
-    near = tasks.log_loss(with_dlm.fit(part, 300, 0, 1, None), validation) + slack
+    near = tasks.log_loss(with_dlm.fit(part, 300, 0, 1, None), validation) + SLACK[name]
     trial = part, lambda model: tasks.log_loss(model, validation) - near
-    return winners(trial, (train, lambda model: tasks.log_loss(model, test) - target))
+    return winners(trial, (train, lambda model: tasks.log_loss(model, test) - TARGETS[name]))
 
 
 def to_optimum(name: str) -> dict[str, dict]:
@@ -61,9 +61,8 @@ def to_optimum(name: str) -> dict[str, dict]:
 
 
 if __name__ == "__main__":
-    jobs = {("fixed kernel", name): delayed(to_optimum)(name) for name in tasks.SIZES}
-    jobs |= {("race", f"{r[0]} to {r[1]:.2f}"): delayed(to_held_out_loss)(*r) for r in RACES}
-    table = {"race": {}, "fixed kernel": {}}
-    for (title, task), found in zip(jobs, Parallel(n_jobs=-1)(jobs.values()), strict=True):
-        table[title][task] = found
+    contests = {"race": to_held_out_loss, "fixed kernel": to_optimum}
+    jobs = (delayed(find)(name) for find, name in product(contests.values(), tasks.SIZES))
+    found = iter(Parallel(n_jobs=-1)(jobs))
+    table = {title: {name: next(found) for name in tasks.SIZES} for title in contests}
     page.WINNERS.write_text(json.dumps(table, indent=1) + "\n")

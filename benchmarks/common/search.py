@@ -12,7 +12,7 @@ from common.tasks import Model
 
 PATIENCE = 40  # a run may take so many seconds
 RUNG = 1.2  # the factor between budgets
-_COSTLY = ("optimizer", "batch_size", "bits", "nodes", "start")  # these change the time of a run
+_COSTLY = ("optimizer", "batch_size", "bits", "nodes", "start", "nesterov")  # they change the time
 
 Fit = Callable[..., Model]  # of (steps, seed, threads, **settings)
 Excess = Callable[[Model], float]  # how far a model's loss is above the goal
@@ -88,12 +88,29 @@ def quickest(fit: Fit, families: list[Family], excess: Excess, seeds: int) -> Ru
             run = shorter
         return run
 
+    def quicker(best: Run, run: Run) -> Run:
+        """`run`, if it reaches the goal in less time than `best`."""
+        if score(run) > 0 or run == best:
+            return best
+        old, new = np.min([[timed(fit, each)[0] for each in (best, run)] for _ in range(3)], 0)
+        return run if new < old or score(best) > 0 else best
+
     best = Run(families[0].settings, 2)
-    best = shortened(best._replace(steps=climb(fit, excess, best, 2)))
+    if (steps := climb(fit, excess, best, 2)) is None:
+        raise RuntimeError(f"{best.settings} must reach the goal within {PATIENCE} seconds.")
+    best = best._replace(steps=steps)
+    while score(best) > 0 and best.steps < 8 * steps:  # the climb judged one seed only
+        best = best._replace(steps=int(best.steps * RUNG) + 1)
+    best = shortened(best)
     for settings, axes in families:
         run = _in_the_time_of(fit, best, settings)
         for key, values in [*axes.items()] * 2:
             run = shortened(slide(run, key, values))
-        if score(run) <= 0 and run.steps <= _in_the_time_of(fit, best, run.settings).steps:
-            best = run
+        run = shortened(run)
+        # A cheaper setting may have a higher loss, and yet reach the goal sooner.
+        for key in [key for key in _COSTLY if key in axes and score(run) <= 0]:
+            for value in axes[key]:
+                other = _in_the_time_of(fit, run, run.settings | {key: value})
+                run = quicker(run, shortened(other))
+        best = quicker(best, run)
     return best
