@@ -16,6 +16,7 @@ NumPy because compiling it with JAX takes longer than a whole fit on a few thous
 import functools
 import threading
 from collections.abc import Callable, Iterator
+from itertools import chain, islice, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,7 @@ from dlm.gp.likelihoods import Terms
 from dlm.gp.sparse import BLOCK, JITTER, LEAST_VARIANCE, Anchor, Parameters, blocks, divergence
 
 _THREAD = threading.local()
+_MOST_KEPT = 2**24  # correlations, which take 128 MB
 
 RowLoss = Callable[[np.ndarray, np.ndarray, np.ndarray, float], Terms]
 
@@ -41,6 +43,7 @@ class Problem(NamedTuple):
     # Replaces that sum: (loss, KL) -> a value and its two slopes. `kl_weight` is then their ratio.
     combine: Callable[[float, float], tuple[float, float, float]] | None = None
     map: Callable[..., Iterator] = map  # may use threads: the sums are added in one order anyway
+    kept: tuple[np.ndarray, ...] = ()  # the correlations of the first blocks, from `keeping`
 
 
 class _Sums(NamedTuple):
@@ -60,7 +63,7 @@ def whitening(correlation: np.ndarray) -> np.ndarray:
 
 
 def correlations(
-    kernel: str, p: Parameters, X: np.ndarray, out: np.ndarray
+    kernel: str, p: Parameters, X: np.ndarray, out: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The profile and its slope between U and X, and x / scale above a row of ones.
 
@@ -71,6 +74,19 @@ def correlations(
     x[-1] = -0.5 * np.einsum("ij,ij->j", scaled, scaled)
     t = np.matmul(np.column_stack([U, -0.5 * np.vecdot(U, U), np.ones(len(U))]), x, out=out)
     return *kernels.PROFILES[kernel](t), x[:-1]
+
+
+def keeping(problem: Problem, p: Parameters, X: np.ndarray) -> Problem:
+    """The problem for these rows alone. If the kernel stays, it keeps their correlations."""
+    if problem.kernel_moves:
+        return problem
+
+    @np.errstate(all="ignore")  # the optimizer reports a start that is absurd
+    def block(rows: slice) -> np.ndarray:
+        return correlations(problem.kernel, p, X[rows])[0]
+
+    chosen = islice(blocks(len(X)), _MOST_KEPT // (BLOCK * len(p.inducing)))
+    return problem._replace(kept=tuple(problem.map(block, chosen)))
 
 
 def workspace(M: int, n: int) -> np.ndarray:
@@ -107,12 +123,19 @@ def mean_loss(problem: Problem, p: Parameters, X: np.ndarray, y: np.ndarray) -> 
 
 @np.errstate(all="ignore")  # a line search may try an absurd point, also on another thread
 def _block(
-    problem: Problem, p: Parameters, a: np.ndarray, W: np.ndarray, X: np.ndarray, y: np.ndarray
+    problem: Problem,
+    p: Parameters,
+    a: np.ndarray,
+    W: np.ndarray,
+    X: np.ndarray,
+    y: np.ndarray,
+    K: np.ndarray | None,
 ) -> _Sums:
-    """The sums over one block."""
+    """The sums over one block, whose correlations K may be known."""
     M, D = p.inducing.shape
-    K, KW, weighted = workspace(M, len(X))
-    K, slope, x = correlations(problem.kernel, p, X, out=K)
+    room, KW, weighted = workspace(M, len(X))
+    if K is None:
+        K, slope, x = correlations(problem.kernel, p, X, out=room)
     terms = _terms(problem, p, a, K, np.matmul(W, K, out=KW), y)
 
     np.multiply(K, terms.d_var, out=weighted)
@@ -138,7 +161,8 @@ def loss_and_gradient(
     P = whitening(correlation)
     a, W, excess = _folded(p, P)
     runner = problem.map if n > BLOCK else map
-    parts = runner(lambda rows: _block(problem, p, a, W, X[rows], y[rows]), blocks(n))
+    known = chain(problem.kept, repeat(None))
+    parts = runner(lambda rows, K: _block(problem, p, a, W, X[rows], y[rows], K), blocks(n), known)
     sums = functools.reduce(lambda total, part: _Sums(*map(np.add, total, part)), parts)
 
     loss, d_mean, d_var, d_noise = sums.scalars

@@ -9,7 +9,7 @@ from sklearn.cluster import KMeans
 from dlm import optimize
 from dlm.gp.coordinates import BOLD, Coordinates, Free, Steps
 from dlm.gp.curvature import curvature_root
-from dlm.gp.gradient import Problem, loss_and_gradient
+from dlm.gp.gradient import Problem, keeping, loss_and_gradient
 from dlm.gp.repeats import pooled
 from dlm.gp.sparse import Parameters
 
@@ -116,6 +116,7 @@ def full_batch(
     """L-BFGS on all rows from p, calling `tick` at each evaluation."""
     space = Coordinates(*p.inducing.shape)
     problem, X, y = pooled(stage.problem, X, y)
+    problem = keeping(problem, space.decode(space.encode(p)), X)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         tick()

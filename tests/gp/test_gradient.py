@@ -9,7 +9,7 @@ from dlm import kernels, losses
 from dlm.gp import bernoulli, likelihoods, objectives, poisson, reference, sparse
 from dlm.gp.coordinates import ADAM, BOLD, GENTLE, Coordinates, Free
 from dlm.gp.curvature import curvature_root
-from dlm.gp.gradient import Problem, loss_and_gradient, mean_loss
+from dlm.gp.gradient import Problem, keeping, loss_and_gradient, mean_loss
 
 LIKELIHOODS = {"gaussian": likelihoods.Gaussian(), **bernoulli.LINKS, **poisson.LINKS}
 
@@ -68,6 +68,20 @@ def test_the_mean_over_batches_is_the_full_objective(n, size):
     assert np.mean([v for v, _ in parts]) == pytest.approx(value)
     averaged = np.mean([space.chain(p, g) for _, g in parts], axis=0)
     np.testing.assert_allclose(averaged, space.chain(p, gradient), atol=1e-12)
+
+
+@pytest.mark.parametrize("kernel", kernels.PROFILES)
+@pytest.mark.parametrize("room", [0, 2, 3])
+def test_kept_correlations_change_no_bit_and_stay_within_their_room(monkeypatch, kernel, room):
+    monkeypatch.setattr("dlm.gp.gradient._MOST_KEPT", room * 4 * sparse.BLOCK)
+    (p, X, y), moving = setting("gaussian", 2500), problem("gaussian", kernel)
+    assert keeping(moving, p, X).kept == ()
+    held = moving._replace(kernel_moves=False)
+    kept = keeping(held, p, X)
+    assert len(kept.kept) == room
+    for later in (p, p._replace(q_mean=-p.q_mean, q_factor=2 * p.q_factor, variance=3.0)):
+        found, expected = (loss_and_gradient(task, later, X, y) for task in (kept, held))
+        np.testing.assert_equal(found, expected)
 
 
 def test_marginals_equal_the_unwhitened_formula(x64):
