@@ -81,9 +81,10 @@ def start_wide(
     """Start DLM on the log loss with a few steps on a few rows, from a wide posterior.
 
     It uses that width as noise, and the ELBO's narrow posterior is near a saddle point of it.
-    The start takes no more steps than the `budget` that follows it.
+    The start takes no more steps than the `budget` that follows it. With the kernel held, few
+    steps follow, so it uses half as many rows.
     """
-    stride = -(-len(X) // _WIDE_START_ROWS)
+    stride = -(-len(X) // (_WIDE_START_ROWS if dlm.kernel_moves else _WIDE_START_ROWS // 2))
     X, y = X[::stride], y[::stride]
     p = p._replace(q_factor=min(1 / np.sqrt(p.variance), 1) * np.eye(len(p.q_mean)))
     stage = Stage(dlm._replace(kernel_moves=False, kl_weight=1 / len(y)), 1 + min(budget, 5))
