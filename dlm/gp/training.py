@@ -28,6 +28,7 @@ class Stage(NamedTuple):
     budget: int
     steps: Steps = BOLD
     warm_up: float = 20  # for Adam
+    keep: bool = True  # whether L-BFGS may spend memory on the values of a held kernel
 
 
 class Fit(NamedTuple):
@@ -72,7 +73,8 @@ def start_posterior(elbo: Problem, p: Parameters, X: np.ndarray, y: np.ndarray) 
     elbo = elbo._replace(kernel_moves=False)
     root, _ = curvature_root(elbo, p._replace(q_factor=0 * p.q_factor), X, y)
     p = p._replace(q_factor=root * np.sqrt(elbo.kl_weight))
-    return full_batch(Stage(elbo, 4), Free(), p, X, y, 0.0, lambda: None).parameters
+    stage = Stage(elbo, 4, keep=False)  # many rows and few steps
+    return full_batch(stage, Free(), p, X, y, 0.0, lambda: None).parameters
 
 
 def start_wide(
@@ -117,7 +119,8 @@ def full_batch(
     """L-BFGS on all rows from p, calling `tick` at each evaluation."""
     space = Coordinates(*p.inducing.shape)
     problem, X, y = pooled(stage.problem, X, y)
-    problem = keeping(problem, space.decode(space.encode(p)), X)
+    if stage.keep:
+        problem = keeping(problem, space.decode(space.encode(p)), X)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
         tick()
