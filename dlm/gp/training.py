@@ -119,7 +119,7 @@ def full_batch(
     """L-BFGS on all rows from p, calling `tick` at each evaluation."""
     space = Coordinates(*p.inducing.shape)
     problem, X, y = pooled(stage.problem, X, y)
-    if stage.keep:
+    if stage.keep:  # at p as the optimizer will see it, so that keeping changes no bit
         problem = keeping(problem, space.decode(space.encode(p)), X)
 
     def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
