@@ -5,6 +5,7 @@ from types import ModuleType
 
 from dlm import bounds, datasets, losses, margin
 from dlm._floored import FlooredClassifier
+from dlm._public import _restore as _restore
 from dlm.bounds.certificate import Certificate
 from dlm.certification import certify
 from dlm.ctm.estimator import CorrelatedTopicModel

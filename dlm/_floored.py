@@ -3,16 +3,22 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils.validation import check_is_fitted
 
-from dlm import _arguments, _tables
+from dlm import _arguments, _arrays, _tables
+from dlm._estimator import Classifier
 from dlm._public import public
+
+
+def _handed(rows: Any) -> Any:
+    """What the classifier inside gets. It may change that, and may know nothing of masks."""
+    return _arrays.copied(_arrays.unmasked(rows))
 
 
 def checked_probabilities(classifier: Any, X: Any) -> np.ndarray:
     """Its probabilities in float64. The sums may be off by the rounding of float32."""
-    p = np.asarray(classifier.predict_proba(X), dtype=float)
+    p = _arrays.floats(classifier.predict_proba(_handed(X)))
     valid = p.shape[1:] == (len(classifier.classes_),) and (p >= 0).all()
     if not (valid and np.allclose(p.sum(axis=1), 1, rtol=0, atol=1e-3)):
         raise ValueError(
@@ -23,7 +29,7 @@ def checked_probabilities(classifier: Any, X: Any) -> np.ndarray:
 
 
 @public("dlm")
-class FlooredClassifier(ClassifierMixin, BaseEstimator):
+class FlooredClassifier(Classifier, BaseEstimator):
     r"""Keeps a classifier's probabilities away from zero. A log-loss certificate holds one.
 
     With :math:`K` classes, :math:`p` becomes :math:`((1-\alpha) p + \alpha) / (1 + (K-1)\alpha)`.
@@ -52,7 +58,7 @@ class FlooredClassifier(ClassifierMixin, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Fit a clone of the classifier."""
         _arguments.number("alpha", self.alpha, 0, 1)
-        return self._adopt(clone(self.estimator).fit(X, y))
+        return self._adopt(clone(self.estimator).fit(_handed(X), _handed(y)))
 
     def _adopt(self, fitted: Any) -> Self:
         self.estimator_, self.alpha_, self.classes_ = fitted, float(self.alpha), fitted.classes_
@@ -68,7 +74,7 @@ class FlooredClassifier(ClassifierMixin, BaseEstimator):
     def predict(self, X: Any) -> np.ndarray:
         """The class that the classifier inside predicts. Flooring keeps the classes' order."""
         check_is_fitted(self)
-        return self.estimator_.predict(X)
+        return self.estimator_.predict(_handed(X))
 
     def log_predictive(self, X: Any, y: Any) -> np.ndarray:
         """The logarithm of the floored probability of each row's label."""

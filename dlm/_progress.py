@@ -2,8 +2,36 @@
 
 import os
 import sys
+import threading
+from typing import Any
 
 from tqdm import tqdm
+
+from dlm import _arguments
+
+
+class _Bar(tqdm):
+    """By default tqdm starts a thread, and makes a lock that fixes how processes are started."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(threading.RLock())
+
+
+class _Display:
+    """A line in a notebook that ends up empty. Text on stderr would be stored, and fail nbval."""
+
+    encoding = "utf-8"
+
+    def __init__(self) -> None:
+        self.handle: Any = None
+
+    def write(self, text: str) -> None:
+        from IPython.display import display
+
+        self.handle = self.handle or display(display_id=True)
+        self.handle.update({"text/plain": text.strip()} if text.strip() else {}, raw=True)
 
 
 def progress_bar(total: int, label: str, verbose: bool | None) -> tqdm:
@@ -13,7 +41,16 @@ def progress_bar(total: int, label: str, verbose: bool | None) -> tqdm:
     taken two seconds. ``DLM_PROGRESS=0`` says that nobody is, as when the book is built.
     """
     if verbose is not None:
-        return tqdm(total=total, desc=label, disable=not verbose)
-    watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
-    wanted = os.environ.get("DLM_PROGRESS") != "0"
-    return tqdm(total=total, desc=label, disable=not (watched and wanted), delay=2, leave=False)
+        return _Bar(total=total, desc=label, disable=not _arguments.scalar(verbose), miniters=1)
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    in_notebook = hasattr(shell, "kernel")
+    watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    return _Bar(
+        total=total,
+        desc=label,
+        file=_Display() if in_notebook else None,
+        disable=not watched or os.environ.get("DLM_PROGRESS") == "0",
+        delay=2,
+        leave=False,
+        miniters=1,
+    )

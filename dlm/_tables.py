@@ -9,6 +9,8 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
+from dlm import _arrays
+
 
 def inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     """X as a finite float64 matrix. Records its columns (`reset`) or compares with them."""
@@ -17,7 +19,8 @@ def inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
             f"{type(estimator).__name__} needs dense inputs, but X is sparse. Pass "
             "X.toarray(), or set sparse_output=False on the encoder that made it."
         )
-    table = X if isinstance(X, pd.DataFrame) else np.asarray(X)
+    X = _arrays.unmasked(X)
+    table = X if isinstance(X, pd.DataFrame) else _rectangle(X)
     if table.ndim == 2 and (isinstance(table, pd.DataFrame) or table.dtype.kind not in "biufc"):
         for name, column in pd.DataFrame(table).items():
             _refuse_non_numbers(f"Column {name!r}", column, "Encode it")
@@ -31,10 +34,22 @@ def inputs(estimator: Any, X: Any, *, reset: bool) -> np.ndarray:
     return values
 
 
+def _rectangle(X: Any) -> np.ndarray:
+    remedy = "X must be a table with the same columns in every row"
+    try:
+        table = np.asarray(X)
+    except ValueError as error:
+        raise ValueError(f"{remedy}, but its rows differ in length.") from error
+    if table.ndim < 2 and table.size and isinstance(table.flat[0], dict):
+        raise ValueError(f"{remedy}; got dictionaries. Pass pandas.DataFrame(X).")
+    return table
+
+
 def target(y: Any, n_rows: int) -> np.ndarray:
     """y as a vector with one value for each row and none missing, of whatever type it has."""
     if y is None:
         raise ValueError("This model requires y to be passed, but the target y is None.")
+    y = _arrays.unmasked(y)
     values = np.asarray(y)
     if values.dtype.kind == "U" and isinstance(y, list | tuple):
         _refuse_gaps("y", np.asarray(y, dtype=object), "Drop those rows.")  # else NaN is 'nan'

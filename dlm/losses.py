@@ -3,15 +3,19 @@
 Wherever a loss is asked for, the names ``"log"``, ``"zero_one"``, ``"brier"``, ``"squared"``
 and ``"absolute"`` may stand for these objects. ``"log"`` means ``Log(alpha=0)`` in training
 and ``Log(alpha=0.01)`` in a certificate, which needs a bounded loss.
+
+A loss compares row with row, and reads a single column as a vector. A missing or masked y has the
+loss NaN. So has a missing prediction, except that ``ZeroOne`` and ``Miss`` count it as wrong.
 """
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm._public import public
 
 __all__ = ["Absolute", "Brier", "Log", "Miss", "Pinball", "Squared", "ZeroOne"]
@@ -24,6 +28,26 @@ def _store(loss: object, name: str, value: float) -> None:
 def _check_optional(loss: object, name: str) -> None:
     if getattr(loss, name) is not None:
         _store(loss, name, _arguments.positive(name, getattr(loss, name)))
+
+
+def _numbers(y: ArrayLike, prediction: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    return _arrays.paired(y=_arrays.floats(y), prediction=_arrays.floats(prediction))
+
+
+def _labels(labels: ArrayLike) -> np.ndarray:
+    """With NaN for what is missing, as pandas' NA cannot be compared."""
+    values = np.asarray(_arrays.unmasked(labels), dtype=object)
+    return np.where(pd.isna(values), np.nan, values)
+
+
+def _positions(column: ArrayLike, n_classes: int) -> np.ndarray:
+    labels = _labels(column)
+    if wrong := set(labels[~pd.isna(labels)]) - set(range(n_classes)):
+        raise ValueError(
+            f"column must hold the position of each true class, from 0 to {n_classes - 1}; got "
+            f"{wrong.pop()!r}. For labels, pass np.searchsorted(model.classes_, y)."
+        )
+    return labels.astype(float)
 
 
 @public("dlm.losses")
@@ -51,7 +75,7 @@ class Log:
 
     def __call__(self, log_p: ArrayLike) -> np.ndarray:
         """The loss of each outcome, from the logarithm of its probability or density."""
-        kept = np.asarray(log_p, dtype=float) + np.log((1 - self.alpha) * (self.scale or 1))
+        kept = _arrays.floats(log_p) + np.log((1 - self.alpha) * (self.scale or 1))
         return -np.logaddexp(kept, np.log(self.alpha)) if self.alpha else -kept
 
 
@@ -62,7 +86,8 @@ class ZeroOne:
 
     def __call__(self, y: ArrayLike, prediction: ArrayLike) -> np.ndarray:
         """The loss of each row."""
-        return (np.asarray(y, dtype=object) != np.asarray(prediction, dtype=object)) * 1.0
+        y, prediction = _arrays.paired(y=_labels(y), prediction=_labels(prediction))
+        return np.where(pd.isna(y), np.nan, y != prediction)[()]
 
 
 @public("dlm.losses")
@@ -71,9 +96,23 @@ class Brier:
     """Half the squared distance from the predicted probabilities to the truth, in [0, 1]."""
 
     def __call__(self, column: ArrayLike, probabilities: ArrayLike) -> np.ndarray:
-        """The loss of each row of probabilities, given the column of its true class."""
-        p = np.asarray(probabilities, dtype=float)
-        return np.sum((p - np.eye(p.shape[-1])[np.asarray(column)]) ** 2, axis=-1) / 2
+        """The loss of each row of probabilities, given the column of its true class.
+
+        There must be a column for every class, also if there are only two.
+        """
+        p = np.atleast_1d(_arrays.floats(probabilities))
+        n_classes = p.shape[-1]
+        one_number_a_row = p.ndim == 1 and np.size(column) == n_classes > 1
+        if one_number_a_row or (np.abs(p.sum(axis=-1) - 1) > 0.05).any():
+            raise ValueError(
+                "probabilities must have a row for each outcome and a column for each class, and "
+                f"each row must sum to 1; got the shape {p.shape}. Pass all of predict_proba(X), "
+                "or for two classes np.column_stack([1 - p, p])."
+            )
+        column = _positions(column, n_classes)
+        column, _ = _arrays.paired(column=column, probabilities=p[..., 0])
+        squares = np.sum((p - (column[..., None] == np.arange(n_classes))) ** 2, axis=-1)
+        return np.where(np.isnan(column), np.nan, squares / 2)[()]
 
 
 @public("dlm.losses")
@@ -88,7 +127,8 @@ class Miss:
 
     def __call__(self, y: ArrayLike, prediction: ArrayLike) -> np.ndarray:
         """The loss of each row."""
-        return 1.0 - (np.abs(np.subtract(y, prediction, dtype=float)) <= self.tolerance)
+        y, prediction = _numbers(y, prediction)
+        return np.where(np.isnan(y), np.nan, ~(np.abs(y - prediction) <= self.tolerance))[()]
 
 
 class _Capped:
@@ -111,7 +151,7 @@ class _Capped:
 
     def __call__(self, y: ArrayLike, prediction: ArrayLike) -> np.ndarray:
         """The loss of each row."""
-        return self._with_slope(np.subtract(y, prediction, dtype=float))[0]
+        return self._with_slope(np.subtract(*_numbers(y, prediction)))[0]
 
 
 @public("dlm.losses")
@@ -168,7 +208,7 @@ def _resolve(loss: Any, *, log: Log) -> _Loss:
         "squared": Squared(),
         "absolute": Absolute(),
     }
-    if isinstance(loss, str) and loss in named:
+    if isinstance(loss := _arguments.scalar(loss), str) and loss in named:
         return named[loss]
     if isinstance(loss, _Loss):
         return loss

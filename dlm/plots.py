@@ -12,8 +12,10 @@ import pandas as pd
 from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from sklearn.base import BaseEstimator
 
-from dlm import _tables
+from dlm import _arrays, _tables
+from dlm._estimator import last_step, through_steps
 from dlm.bounds.certificate import Certificate
 
 __all__ = ["COLORS", "certificates", "predictive", "slider", "use_style"]
@@ -29,6 +31,9 @@ COLORS = {
     "truth": "#000000",
     "data": "#888888",
 }
+
+
+_AS_TYPED: dict[str, Any] = {"parse_math": False, "usetex": False}  # or "$" starts mathematics
 
 
 def use_style() -> None:
@@ -58,22 +63,35 @@ def predictive(
     color: str = COLORS["dlm"],
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw rows with a single input, a regressor's prediction and its predictive interval."""
-    table = pd.DataFrame(X)
+    """Draw rows with a single input, a regressor's prediction and its predictive interval.
+
+    The regressor needs ``predict_interval``. It may end a pipeline or a parameter search.
+    """
+    if not hasattr(regressor := last_step(model), "predict_interval"):
+        raise TypeError(
+            f"This plot needs predict_interval, which {type(regressor).__name__} lacks. Pass one "
+            "of dlm's fitted regressors, or a pipeline that ends in one; from a certificate, pass "
+            "its model."
+        )
+    table = pd.DataFrame(_arrays.unmasked(X))
     if table.shape[1] != 1:
         raise ValueError(f"This plot needs a model of one input, but X has {table.shape[1]}.")
-    x = table.iloc[:, 0].to_numpy(dtype=float)
-    line = np.linspace(x.min(), x.max(), 300)
-    named = isinstance(X, pd.DataFrame)
-    grid = pd.DataFrame(line, columns=table.columns) if named else line[:, None]
-    lower, upper = model.predict_interval(grid, level=level)
+    present = _tables.inputs(BaseEstimator(), table.dropna(), reset=True)  # a step may fill gaps
+    x = _arrays.floats(table.iloc[:, 0])
+    line = np.linspace(present.min(), present.max(), 300)
+    named = isinstance(X, pd.DataFrame) or getattr(X, "name", None) is not None
+    by_name = isinstance(X, pd.DataFrame) or (named and hasattr(model, "feature_names_in_"))
+    grid = pd.DataFrame(line, columns=table.columns) if by_name else line[:, None]
+    features = through_steps(model, grid.copy())
+    lower, upper = regressor.predict_interval(features, level=level)
 
     ax = ax or plt.subplots()[1]
     ax.scatter(x, _tables.target(y, len(x)), s=5, color=COLORS["data"], alpha=0.6, linewidths=0)
-    ax.plot(line, model.predict(grid), color=color, label="prediction")
-    label = f"{100 * level:g}% interval"
+    ax.plot(line, regressor.predict(features), color=color, label="prediction")
+    label = f"{100 * float(level):g}% interval"
     ax.fill_between(line, lower, upper, color=color, alpha=0.22, linewidth=0, label=label)
-    ax.set(xlabel=table.columns[0] if named else "x", ylabel=getattr(y, "name", None) or "y")
+    ax.set_xlabel(table.columns[0] if named else "x", **_AS_TYPED)
+    ax.set_ylabel(getattr(y, "name", None) or "y", **_AS_TYPED)
     return ax
 
 
@@ -89,8 +107,9 @@ def certificates(named: Mapping[str, Certificate], *, ax: Axes | None = None) ->
     ax.hlines(rows, empirical, bound, color=COLORS["bound"])
     ax.plot(empirical, rows, "o", color=COLORS["data"], label="measured")
     ax.plot(bound, rows, "|", color=COLORS["bound"], ms=14, mew=2.5, label="certified")
-    ax.set_yticks(rows, list(named))
-    ax.set(xlabel=kinds[0], ylim=(len(named) - 0.5, -0.5))
+    ax.set_yticks(rows, list(named), **_AS_TYPED)
+    ax.set_xlabel(kinds[0], **_AS_TYPED)
+    ax.set_ylim(len(named) - 0.5, -0.5)
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
 
@@ -131,7 +150,8 @@ def slider(draw: Callable[[Axes, Any], object], values: Iterable[Any], *, label:
     if not images:
         raise ValueError("values is empty. Pass the values that the slider should step through.")
     return _Html(
-        f'<div class="dlm-slider">{"".join(images)}<label>{html.escape(label)} '
+        '<div class="dlm-slider tex2jax_ignore mathjax_ignore">'  # "$" in a label stays text
+        f"{''.join(images)}<label>{html.escape(label)} "
         f'<input type="range" min="0" max="{len(images) - 1}" value="0" autocomplete="off" '
         f'style="width: 14em; vertical-align: middle" oninput="{_MOVE}"> '
         f"<output>{names[0]}</output></label></div>"

@@ -1,3 +1,4 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -133,3 +134,19 @@ def test_each_solver_reaches_the_least_risk_of_a_sparse_gp(likelihood):
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kind", ["number", "array", "inner jit"])
+def test_a_loss_follows_the_variables_that_it_reads(kind):
+    rows, penalty = np.array([1.0, 3.0]), np.zeros(1)
+
+    def loss(theta, row):
+        if kind == "inner jit":
+            return (theta[0] - row) ** 2 + jax.jit(lambda t: penalty @ t**2)(theta)
+        weight = float(penalty[0]) if kind == "number" else penalty
+        return (theta[0] - row) ** 2 + (weight * theta**2).sum()
+
+    for value in (0, 1, 9):
+        penalty[0] = value
+        assert erm.plain(loss, rows, dimension=1, radius=5).theta == pytest.approx(2 / (1 + value))
+        assert erm.risk(loss, [1.0], rows) == pytest.approx(2 + value)

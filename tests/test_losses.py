@@ -1,8 +1,12 @@
+from functools import partial
+
 import numpy as np
+import pandas as pd
 import pytest
+from samples import peak_memory
 from sklearn import metrics
 
-from dlm import losses
+from dlm import bounds, losses
 
 
 def test_losses_equal_scikit_learn():
@@ -44,3 +48,53 @@ def test_caps_tolerances_and_smoothing():
 def test_a_bad_setting_is_named(kind, settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         kind(**settings)
+
+
+POINTWISE = [
+    losses.ZeroOne(),
+    losses.Miss(1),
+    losses.Squared(9),
+    losses.Absolute(),
+    losses.Pinball(0.9),
+]
+
+
+@pytest.mark.parametrize("loss", [*POINTWISE, partial(bounds.hit_probability, tolerance=1)])
+def test_a_column_meets_its_own_row_only(loss):
+    y, guess = np.array([1.0, 2, 5]), np.array([1.0, 4, 2])
+    expected = np.array([loss(a, b) for a, b in zip(y, guess, strict=True)])
+    for pair in [(y[:, None], guess), (y, guess[:, None]), (pd.DataFrame(y), pd.Series(guess))]:
+        np.testing.assert_array_equal(loss(*pair), expected, strict=True)
+    np.testing.assert_array_equal(loss(y, [guess, guess]), [expected, expected])
+    for wrong in [(y, guess[:2]), (y[:, None], guess[:2]), (y[:, None], guess[None])]:
+        with pytest.raises(ValueError, match="do not pair up"):
+            loss(*wrong)
+
+
+def test_brier_takes_positions_in_any_form():
+    y, p = np.array([0, 1, 1]), np.array([[0.9, 0.1], [0.2, 0.8], [0.5, 0.5]])
+    for column in (y, y[:, None], y > 0, 1.0 * y, pd.Series(y)):
+        np.testing.assert_allclose(losses.Brier()(column, p), [0.01, 0.04, 0.25], strict=True)
+    np.testing.assert_allclose(losses.Brier()(y, p[0]), [0.01, 0.81, 0.81])  # one guess for all
+
+
+@pytest.mark.parametrize(
+    ("column", "p", "message"),
+    [
+        ([0, 1, 1], [0.1, 0.8, 0.5], "column_stack"),
+        ([0, 1, 1], [0.1, 0.4, 0.5], "column_stack"),
+        ([0, 1, 1], [[0.1], [0.8], [0.5]], "column_stack"),
+        ([-1, 1], np.eye(2), "position of each true class"),
+        ([1, 2], np.eye(2), "position of each true class"),
+        (["no", "yes"], np.eye(2), "searchsorted"),
+        ([0, 1, 1], np.eye(2), "do not pair up"),
+    ],
+)
+def test_brier_refuses_what_it_would_misread(column, p, message):
+    with pytest.raises(ValueError, match=message):
+        losses.Brier()(column, p)
+
+
+def test_brier_needs_no_more_memory_than_its_input():
+    p = np.full((10, 5000), 1 / 5000)
+    assert peak_memory(lambda: losses.Brier()(np.arange(10), p)) < 5 * p.nbytes

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+from samples import MODELS, SMALL
 from sklearn.base import clone, is_classifier
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import StackingClassifier
@@ -14,15 +15,6 @@ from tqdm import tqdm
 
 import dlm
 
-SMALL = {"n_inducing": 5, "max_iter": 10, "random_state": 0}
-MODELS = [
-    dlm.SparseGPRegressor(**SMALL),
-    dlm.SparseGPClassifier(**SMALL, n_jobs=2),
-    dlm.SparseGPPoissonRegressor(**SMALL),
-    dlm.ExactGPRegressor(),
-    dlm.PACBayesSVC(random_state=0),
-    dlm.MaxEntClassifier(n_votes=[1, 3]),
-]
 every_model = pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
 classifiers = pytest.mark.parametrize("model", list(filter(is_classifier, MODELS)), ids=repr)
 

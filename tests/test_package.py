@@ -1,5 +1,7 @@
 """Promises about the package as a whole: imports, seeds and stored objects."""
 
+import copy
+import inspect
 import pickle
 import pickletools
 import subprocess
@@ -8,16 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ESTIMATORS, sample, small
+from samples import ESTIMATORS, in_a_new_process, sample, small
 
 import dlm
 
 TESTS = Path(__file__).parent
 STORED = sorted((TESTS / "fixtures").glob("*.pickle"))
-
-
-def in_a_new_process(code):
-    subprocess.run([sys.executable, "-c", code], check=True, cwd=TESTS)
 
 
 def test_importing_changes_no_global_setting():
@@ -95,3 +93,49 @@ def test_the_example_runs_outside_the_checkout(tmp_path):
     assert example("book/index.md") == example("README.md")
     code = example("README.md") + "assert cert.bound < 0.14"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)
+
+
+def public_classes():
+    modules = dlm, dlm.gp.reference, *(getattr(dlm, name) for name in dlm.__all__)
+    found = (getattr(m, name) for m in modules for name in getattr(m, "__all__", []))
+    return [value for value in found if isinstance(value, type)]
+
+
+@pytest.mark.parametrize("cls", public_classes(), ids=lambda cls: cls.__name__)
+def test_the_source_of_a_public_class_can_be_read(cls):
+    assert f"class {cls.__name__}" in inspect.getsource(cls)
+
+
+def test_a_subclass_pickles_as_itself():
+    assert type(copy.deepcopy(type("Mine", (dlm.losses.Miss,), {})(1))).__name__ == "Mine"
+
+
+@pytest.mark.slow
+def test_fits_leave_no_trace_in_the_process():
+    in_a_new_process("""
+import multiprocessing, os, random, threading, warnings
+import numpy, threadpoolctl, dlm, dlm.sde, samples
+from concurrent.futures import ThreadPoolExecutor
+from sklearn.base import clone
+threadpoolctl.threadpool_limits(2)
+def state():
+    threads = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
+    streams = numpy.random.get_state()[1:3], random.getstate()
+    method = multiprocessing.get_start_method(allow_none=True)
+    return threads, hash(repr(streams)), method, threading.active_count(), numpy.geterr()
+before = state()
+X, y = samples.sample(dlm.SparseGPClassifier)
+models = [samples.small(kind, random_state=None, verbose=True) for kind in samples.ESTIMATORS]
+models += [dlm.ExactGPRegressor(), dlm.PACBayesSVC(), dlm.MaxEntClassifier(n_votes=3)]
+for model in models:
+    model.fit(X, y)
+    loss = "log" if hasattr(model, "predict_interval") else "zero_one"
+    dlm.certify(clone(model), X, y, loss=loss)
+    assert state() == before, (model, state(), before)
+dlm.CorrelatedTopicModel(n_components=2, max_iter=2).fit(numpy.eye(6) + 1)
+dlm.sde.smooth(dlm.sde.double_well(), [0.5], [1], span=(0, 1), dt=0.05)
+dlm.checks.coverage(lambda rng: (0, 1), repeats=10)
+with ThreadPoolExecutor(4) as pool:
+    list(pool.map(lambda model: clone(model).fit(X, y), 4 * models))
+assert state() == before, [pair for pair in zip(state(), before) if pair[0] != pair[1]]
+""")

@@ -1,9 +1,17 @@
+import io
+from dataclasses import replace
+
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.figure import Figure
 from samples import sample, small
+from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import dlm
 
@@ -38,3 +46,30 @@ def test_a_slider_embeds_a_picture_for_each_value_and_keeps_labels_as_text():
     assert '"n"' not in page
     with pytest.raises(ValueError, match="values is empty"):
         dlm.plots.slider(print, [], label="n")
+
+
+@pytest.mark.parametrize("search", [False, True])
+def test_predictive_takes_a_pipeline_that_works_in_place(search):
+    X, y = sample(dlm.SparseGPRegressor)
+    X, last = 10 * X[:, :1] + 50, dlm.ExactGPRegressor()
+    last = GridSearchCV(last, {"kernel": ["rbf"]}, cv=2) if search else last
+    model = make_pipeline(StandardScaler(copy=False), last).fit(X.copy(), y)
+    x, drawn = dlm.plots.predictive(model, X, y, ax=Figure().subplots()).lines[0].get_data()
+    assert (x[0], x[-1]) == (X.min(), X.max())
+    np.testing.assert_allclose(drawn, model.predict(x[:, None].copy()))
+    with pytest.raises(TypeError, match="needs predict_interval"):
+        dlm.plots.predictive(make_pipeline(LogisticRegression()), X, y)
+
+
+@pytest.mark.parametrize("name", ["price in $ (2020 $)", "cost_$_per_$", r"$10%-\$20%$"])
+def test_names_are_drawn_as_typed(name):
+    x = np.linspace(0, 1, 20)
+    table, cert = pd.DataFrame({name: x}), dlm.certify(DummyClassifier(), x[:, None], x > 0.5)
+    left, right = (figure := Figure()).subplots(2)
+    model = dlm.ExactGPRegressor().fit(table, x)
+    dlm.plots.predictive(model, table, pd.Series(x, name=name), ax=left)
+    dlm.plots.certificates({name: replace(cert, loss=name)}, ax=right)
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        figure.savefig(svg := io.StringIO(), format="svg")
+    assert svg.getvalue().count(f">{name}</text>") == 4
+    assert "mathjax_ignore" in dlm.plots.slider(lambda ax, v: None, [1], label=name)

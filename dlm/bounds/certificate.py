@@ -1,12 +1,18 @@
 """A bound together with everything needed to read it."""
 
 import html
+import re
 import textwrap
 from dataclasses import dataclass, fields
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 from dlm._public import public
+
+ONE_AT_A_TIME = (  # stored certificates hold this note, and their first sentence depends on it
+    "The model's prediction for a row changes with the other rows that are passed with it. So "
+    "each row was scored alone, and the bound is for predictions made one row at a time."
+)
 
 
 def _rounded_up(value: float) -> Decimal:
@@ -20,7 +26,8 @@ class Certificate:
     """With probability at least 1 - `delta`, the true loss of `model` is at most `bound`.
 
     The probability is over the draw of the rows and their shuffle. Printing a certificate, or
-    showing it in a notebook, gives that sentence, a table and the assumptions.
+    showing it in a notebook, gives that sentence with the predictor named, a table and the
+    assumptions.
 
     Attributes
     ----------
@@ -84,14 +91,26 @@ class Certificate:
         plain = {k: list(v) if isinstance(v, tuple) else v for k, v in record.items()}
         return {"format": 1, **plain, "terms": dict(self.terms), "vacuous": self.vacuous}
 
+    def _subject(self) -> str:
+        """Which predictor the bound is about."""
+        if self.seed is None:  # nothing was shuffled, so no estimator was copied
+            return self.predictor
+        kinds = " then ".join(re.findall(r"(?:^|, then )(\w+)\(", self.predictor)) or self.predictor
+        total = self.n + self.n_train
+        rows = f"{self.n_train:,} of the" if self.method == "holdout" else "all"
+        floored = ", with floored probabilities" * (self.loss == "log loss")
+        alone = " when it predicts one row at a time" * (ONE_AT_A_TIME in self.notes)
+        copy = f"a new copy of {kinds}, fitted on {rows} {total:,} rows{floored}"
+        return f"the certificate's model ({copy}){alone}"
+
     def _sentence(self) -> str:
         exact = Context(prec=400)
         confidence = exact.normalize(
             exact.multiply(exact.subtract(1, Decimal(repr(self.delta))), 100)
         )
         sentence = (
-            f"With probability at least {confidence:f}%, this model's expected {self.loss} "
-            f"{self.occasion} is at most {_rounded_up(self.bound):g}."
+            f"With probability at least {confidence:f}%, for {self._subject()}, the expected "
+            f"{self.loss} {self.occasion} is at most {_rounded_up(self.bound):g}."
         )
         if self.approximate:
             sentence += " This is approximate, and so no guarantee: see the notes."

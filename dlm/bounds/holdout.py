@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 
 # The risks that the betting bound tests, fixed before any data: every multiple of 0.0001 from
 # 0.9999 down to 0.01, then every number of three significant digits down to 1e-9.
@@ -42,7 +42,7 @@ def betting(losses: ArrayLike, *, delta: float) -> float:
     **The order of the losses must not depend on their values.** Shuffle them if in doubt:
     on sorted losses the bound fails far more often than `delta`.
     """
-    x = np.asarray(losses, dtype=float)
+    x = _arrays.floats(losses)
     if x.ndim != 1 or len(x) == 0:
         raise ValueError(f"losses must be a vector with at least one entry; got shape {x.shape}.")
     if len(outside := x[~((x >= 0) & (x <= 1))]):

@@ -26,7 +26,7 @@ def binary_kl(q: float, p: float) -> float:
 def _invert(q: float, budget: float, outer: float) -> float:
     """Bisect from q toward `outer`, which moves only to points surely past the budget."""
     inner = q = _arguments.number("q", q, 0, 1, "[]", "Scale the loss to [0, 1] first.")
-    if _arguments.number("budget", budget, 0, math.inf, "[]") == 0:
+    if (budget := _arguments.number("budget", budget, 0, math.inf, "[]")) == 0:
         return q
     while (middle := (inner + outer) / 2) not in (inner, outer):
         heads, tails = _kl_terms(q, middle)

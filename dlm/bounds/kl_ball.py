@@ -43,6 +43,7 @@ def kl_ball_rademacher(
 
     The published form has :math:`\sqrt{P(1+P)}` for :math:`P`, which is `peak`.
     """
+    peak = _arguments.positive("peak", peak)
     sharper = _steepness(alpha, peak) * _unit(kl, n)
     return sharper * math.sqrt(1 + 1 / peak) if is_published(form) else sharper
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm._public import public
 from dlm.bounds._forms import is_published
 
@@ -58,10 +58,8 @@ def likelihood_constants(
     if (noise is not None) != (likelihood == "gaussian"):
         raise ValueError("Give noise, a variance, for the 'gaussian' likelihood and for no other.")
     if max_count is not None:
-        if (
-            likelihood not in ("exp", "softplus")
-            or _arguments.integer("max_count", max_count, 0) > 1000
-        ):
+        max_count = _arguments.integer("max_count", max_count, 0)
+        if likelihood not in ("exp", "softplus") or max_count > 1000:
             raise ValueError("max_count is for the Poisson links, up to 1,000. Otherwise omit it.")
         slope, curvature = np.max([_poisson_maxima(likelihood, y) for y in range(max_count + 1)], 0)
     sd = 1.0 if noise is None else math.sqrt(_arguments.positive("noise", noise))
@@ -93,12 +91,14 @@ def _poisson_maxima(link: str, y: int) -> list[float]:
 
 
 def _checked(constants: LikelihoodConstants) -> LikelihoodConstants:
-    if not (isinstance(constants, tuple | list) and len(constants) == 3):
+    if np.shape(constants) != (3,):
         raise TypeError(
             "constants must hold a peak, a slope and a curvature, as "
             f"dlm.bounds.likelihood_constants('probit') does; got {constants!r}."
         )
-    return LikelihoodConstants(*constants)
+    values = _arguments.several(constants)
+    checked = (_arguments.number("constants", v, 0, math.inf, "[]") for v in values)
+    return LikelihoodConstants(*checked)
 
 
 def sparse_gp_lipschitz(
@@ -125,7 +125,7 @@ def sparse_gp_lipschitz(
     form
         "published" gives :prf:ref:`cor-published-lipschitz`.
     """
-    K, cross = np.asarray(gram, dtype=float), np.asarray(cross, dtype=float)
+    K, cross = _arrays.floats(gram), _arrays.floats(cross)
     B, M = _arguments.positive("radius", radius), len(np.atleast_1d(cross))
     if K.shape != (M, M) or cross.ndim not in (1, 2) or not np.isfinite(cross).all():
         raise ValueError(

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm.bounds.kl import kl_inverse_lower, pac_bayes_kl
 
 _NARROW = 200  # the series takes up to about half the square of this many terms
@@ -22,8 +22,8 @@ def ball_probability(residual: ArrayLike, cov: ArrayLike, *, tolerance: float) -
     then a lower bound.
     """
     tolerance = _arguments.distance("tolerance", tolerance)
-    r = np.atleast_1d(np.asarray(residual, dtype=float)) / tolerance
-    variances, axes = _spectrum("cov", np.asarray(cov, dtype=float) / tolerance**2)
+    r = np.atleast_1d(_arrays.floats(residual)) / tolerance
+    variances, axes = _spectrum("cov", _arrays.floats(cov) / tolerance**2)
     if r.shape[-1] != axes.shape[-1] or not np.isfinite(r).all():
         raise ValueError(
             f"residual must be finite, with a last axis as long as cov's, {axes.shape[-1]}; got "
@@ -95,7 +95,7 @@ def ball_remainder(cov: np.ndarray) -> np.ndarray:
 
 
 def _gains(name: str, values: ArrayLike, top: float) -> np.ndarray:
-    gains = np.asarray(values, dtype=float)
+    gains = _arrays.floats(values)
     if gains.ndim != 1 or not (gains.size and gains.min() >= 0 and gains.max() <= top * (1 + 1e-9)):
         raise ValueError(f"{name} must be a vector with a number from 0 to {top:g} for each row.")
     return np.minimum(gains / top, 1)
@@ -127,7 +127,7 @@ def path_density_bound(
     `densities` holds each row's predictive density, with the noise `noise_cov` included. That is
     a full matrix, or a number in one dimension. Fix it before seeing the rows.
     """
-    variances = _spectrum("noise_cov", np.asarray(noise_cov, dtype=float))[0]
+    variances = _spectrum("noise_cov", _arrays.floats(noise_cov))[0]
     if variances.ndim != 1 or variances[0] == 0:
         raise ValueError("noise_cov must be one positive definite matrix.")
     peak = float(np.prod(2 * np.pi * variances) ** -0.5)

@@ -52,7 +52,7 @@ def localized_bound(
     """
     n, delta = _arguments.integer("n", n), _arguments.failure_probability(delta)
     spread, most = _arguments.non_negative("gamma", gamma) / math.sqrt(2 * n), n
-    if _arguments.non_negative("penalty_range", penalty_range):
+    if penalty_range := _arguments.non_negative("penalty_range", penalty_range):
         pairs = _arguments.integer("n_inputs", n_inputs, 2) // 2
         spread += penalty_range / math.sqrt(2 * pairs)
         most, delta = max(n, pairs), delta / 2

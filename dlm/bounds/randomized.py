@@ -20,9 +20,9 @@ class Boxes(NamedTuple):
 
     @classmethod
     def checked(cls, dimension: Any, radius: Any, lipschitz: Any) -> "Boxes":
-        d = [_arguments.integer("dimension", value) for value in np.ravel(dimension).tolist()]
-        B = [_arguments.positive("radius", value) for value in np.ravel(radius).tolist()]
-        L = [_arguments.positive("lipschitz", value) for value in np.ravel(lipschitz).tolist()]
+        d = [_arguments.integer("dimension", value) for value in _arguments.several(dimension)]
+        B = [_arguments.positive("radius", value) for value in _arguments.several(radius)]
+        L = [_arguments.positive("lipschitz", value) for value in _arguments.several(lipschitz)]
         if not d or {len(B), len(L)} - {1, len(d)}:
             raise ValueError(
                 f"dimension gives {len(d)} blocks, radius {len(B)} and lipschitz {len(L)}. "
@@ -37,7 +37,7 @@ class Boxes(NamedTuple):
 
     def jitter(self, lam: float) -> np.ndarray:
         """The half-width of each block's jitter, which must fit in its box."""
-        if _arguments.positive("lam", lam) < self.least_lam:
+        if (lam := _arguments.positive("lam", lam)) < self.least_lam:
             raise ValueError(
                 f"With lambda = {lam:g} the jitter is wider than the box, so randomized ERM is "
                 f"undefined. It needs lambda >= dimension / (3 radius lipschitz) = "
@@ -64,6 +64,7 @@ def randomized_erm_bound(
     The sharper form multiplies the first :math:`d` by :math:`(3d+1)/(3d+3)`.
     """
     boxes = Boxes.checked(dimension, radius, lipschitz)
+    lam = _arguments.positive("lam", lam)
     d, kl = boxes.d, boxes.d * np.log(boxes.B / boxes.jitter(lam))
     blur = d if is_published(form) else d * (3 * d + 1) / (3 * d + 3)
     return float(np.sum(blur + kl) + _arguments.non_negative("psi", psi)) / lam

@@ -6,19 +6,20 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm.bounds._forms import is_published
 from dlm.bounds.kl import pac_bayes_kl
 
 
 def gp_kl(gram: ArrayLike, y: ArrayLike, *, noise: float) -> float:
     """The divergence of an exact GP posterior from its zero-mean prior, :eq:`eq-gp-kl`."""
-    K, y = np.asarray(gram, dtype=float), np.asarray(y, dtype=float)
+    K, y = _arrays.floats(gram), _arrays.floats(y)
     if y.ndim != 1 or K.shape != (len(y), len(y)):
         raise ValueError(f"gram must be n by n for n targets; got shapes {K.shape} and {y.shape}.")
     if not (np.isfinite(K).all() and np.isfinite(y).all()):
         raise ValueError("gram and y must be finite. Drop the rows that hold NaN or infinity.")
-    values, vectors = np.linalg.eigh(K / _arguments.positive("noise", noise))
+    noise = _arguments.positive("noise", noise)
+    values, vectors = np.linalg.eigh(K / noise)
     slack = 1e-5 * values.max(initial=0)  # allows the rounding of float32
     if (values < -slack).any() or (np.abs(K - K.T) > slack * noise).any():
         raise ValueError(
@@ -31,7 +32,7 @@ def gp_kl(gram: ArrayLike, y: ArrayLike, *, noise: float) -> float:
 
 
 def _variances(variance: ArrayLike) -> np.ndarray:
-    values = np.asarray(variance, dtype=float)
+    values = _arrays.floats(variance)
     if not (values > 0).all():
         raise ValueError(f"variance must be positive; got {values.min():g}.")
     return values
@@ -42,7 +43,10 @@ def hit_probability(residual: ArrayLike, variance: ArrayLike, *, tolerance: floa
 
     `residual` is y minus the mean of f, and `variance` is that of f, without noise.
     """
-    distance, sd = np.abs(np.asarray(residual, dtype=float)), np.sqrt(_variances(variance))
+    residual, variance = _arrays.paired(
+        residual=_arrays.floats(residual), variance=_variances(variance)
+    )
+    distance, sd = np.abs(residual), np.sqrt(variance)
     tolerance = _arguments.non_negative("tolerance", tolerance)
     return special.ndtr((tolerance - distance) / sd) - special.ndtr((-tolerance - distance) / sd)
 

@@ -43,6 +43,7 @@ def ctm_excess(
     `radius` bounds the entries of both m and C. The published form puts the paper's constants
     into its Corollary 2; the sharper form sharpens both.
     """
+    n_topics = _arguments.integer("n_topics", n_topics, 2)
     parts = ctm_lipschitz(n_topics=n_topics, floor=floor, radius=radius, form=form)
     return randomized_erm_excess(
         dimension=(n_topics - 1) * (n_topics + 2) // 2,

@@ -1,6 +1,7 @@
 """`certify`: split the rows, fit a model, and bound its true loss."""
 
 import re
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ from sklearn.utils import get_tags
 
 from dlm import _arguments, losses
 from dlm.bounds.certificate import Certificate
-from dlm.certification import holdout, pac_bayes, rows, scoring
-from dlm.certification.cloning import untrained_copy
+from dlm.certification import cloning, holdout, leaks, pac_bayes, rows, scoring
 
 
 def certify(
@@ -29,19 +29,26 @@ def certify(
 
     The rows are shuffled, without stratifying, and cut in two. The bound counts the second part.
 
+    Nothing in the estimator may come from those rows. That is yours to ensure, and `certify`
+    looks for two common slips, in the settings and in the variables that functions among them
+    name. It refuses a trained object that cloning would keep. And it compares arrays, such as
+    ``inducing_inputs`` or ``feature_range``, with the counted rows: it refuses a setting that is
+    surely a copy, and warns of a match that may be innocent. It cannot recognize a statistic of
+    the rows, such as their mean, and does not read the methods of your own classes.
+
     Parameters
     ----------
     estimator
-        A scikit-learn estimator or pipeline; it is left as it is. No part may be trained
-        already: frozen steps and functions that refer to a fitted model are refused, but such
-        a leak cannot always be detected. Tuning is allowed inside it,
+        A scikit-learn estimator or pipeline; it is left as it is. If it is trained already, a
+        warning says that the bound is about a new copy. Tuning is allowed inside it,
         as in ``GridSearchCV``. The loss decides whether it needs ``predict``,
         ``predict_proba`` or, for the log loss of a number, ``log_predictive(X, y)`` at its last
         step. That is read as a log probability, unless the fitted step has an attribute
         ``max_log_density_`` with its greatest possible value.
     X, y
         The rows, in any form that the estimator takes, and one target for each. They are matched
-        by position, as in scikit-learn: a pandas index is ignored.
+        by position, as in scikit-learn: a pandas index is ignored. A masked value is missing. The
+        estimator gets a copy on every call, so it may work in place.
     loss
         "zero_one", "brier", "log" or a bounded loss from :mod:`dlm.losses`. For "log", a
         classifier is wrapped in a :class:`FlooredClassifier`, and the bound is on the ordinary
@@ -57,19 +64,20 @@ def certify(
         uses all rows. The Gibbs bound is :prf:ref:`thm-pac-bayes-kl`, with every choice from a
         grid paid for. It is also the bound for the log and Brier losses, and is doubled for others.
     train_size
-        The share of the rows in the first part, or as an integer their number. "pac_bayes" allows
-        0. The prior is then fixed beforehand: the model does not scale X or y, and pipeline steps
-        that learn are refused.
+        The share of the rows in the first part, or as a whole number their count. "pac_bayes"
+        allows 0. The prior is then fixed beforehand: the model does not scale X or y, and pipeline
+        steps that learn are refused.
     random_state
         Seeds the shuffle, and every ``random_state`` of the estimator that is None. By default
         a seed is drawn and recorded. A fixed seed is as good only if the order of the rows is
         unrelated to their values. Never choose among seeds.
     """
     loss, delta = losses._bounded(loss), _arguments.failure_probability(delta)
-    _arguments.choice("method", method, ["holdout", "pac_bayes"])
+    method = _arguments.choice("method", method, ["holdout", "pac_bayes"])
     seed = _arguments.seed(random_state)
     shuffle, fitting = np.random.default_rng(seed).spawn(2)
-    model = untrained_copy(estimator, fitting)
+    model = cloning.untrained_copy(estimator, fitting)
+    notes = _warn_if_trained(estimator, model)
     if get_tags(model).input_tags.pairwise:
         raise ValueError(
             "certify splits rows, so it cannot use a precomputed kernel or distance matrix. "
@@ -78,11 +86,16 @@ def certify(
     X, n_rows = rows.indexable(X)
     table = rows.Part(X, scoring.checked_target(model, loss, y, n_rows))
     order, n_train = shuffle.permutation(n_rows), rows.first_part(train_size, n_rows, method)
+    shuffled = table.take(order)
+    suspects = leaks.in_settings(model, shuffled, n_train)
     if method == "holdout":
-        train, held = table.take(order[:n_train]), table.take(order[n_train:])
+        train, held = shuffled.take(slice(n_train)), shuffled.take(slice(n_train, None))
         found = holdout.findings(model, loss, delta, train, held)
     else:
-        found = pac_bayes.findings(model, loss, delta, table.take(order), n_train)
+        found = pac_bayes.findings(model, loss, delta, shuffled, n_train)
+    fixed = leaks.assumptions(suspects, leaks.in_later_steps(model, shuffled, n_train))
+    found["assumptions"] = (*rows.ASSUMPTIONS, *fixed, *found["assumptions"])
+    found["notes"] = (*notes, *found["notes"])
     return Certificate(
         n=n_rows - n_train,
         n_train=n_train,
@@ -92,6 +105,18 @@ def certify(
         predictor=_describe(estimator),
         **found,
     )
+
+
+def _warn_if_trained(estimator: Any, copy: Any) -> tuple[str, ...]:
+    """Also return the note for the certificate."""
+    if not (trained := cloning.lost_training(estimator, copy)):
+        return ()
+    note = (
+        f"The {trained[0]} that was passed in is already trained, and the bound is not about it. "
+        "Its training was discarded, and a copy was refitted: the certificate's model."
+    )
+    warnings.warn(f"{note} {cloning.ELSEWHERE}", stacklevel=3)
+    return (note,)
 
 
 def _describe(estimator: Any) -> str:

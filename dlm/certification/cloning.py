@@ -1,13 +1,18 @@
 """A copy of a user's estimator that has seen no data, and that a seed makes repeatable."""
 
-import functools
-import inspect
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from dlm.certification import parts
+
+ELSEWHERE = (
+    "For a model trained elsewhere, give its losses on fresh rows to dlm.bounds.clopper_pearson or "
+    "dlm.bounds.betting."
+)
 
 
 def untrained_copy(estimator: Any, rng: np.random.Generator) -> Any:
@@ -17,27 +22,30 @@ def untrained_copy(estimator: Any, rng: np.random.Generator) -> Any:
             "certify needs an instance of a scikit-learn estimator, such as "
             f"dlm.SparseGPClassifier(); got {estimator!r}."
         )
-    fresh, given = clone(estimator), {id(part) for part in _parts(estimator)}
-    for part in _parts(fresh):
-        survived = isinstance(part, FrozenEstimator) or (id(part) in given and _can_fit(part))
-        for trained in [part] if survived else filter(_is_trained, _captured(part)):
-            raise ValueError(
-                f"{type(trained).__name__} keeps its training when cloned, so it may have seen "
-                "the rows that the bound counts. Pass it unfitted, as a step of the estimator. For "
-                "a model trained elsewhere, give its losses on fresh rows to "
-                "dlm.bounds.clopper_pearson or dlm.bounds.betting."
-            )
+    fresh = clone(estimator)
+    given = {id(part): part for _, part in parts.settings(estimator)}
+    for _, part in parts.settings(fresh):
+        if isinstance(part, FrozenEstimator) or (id(part) in given and _can_fit(part)):
+            _refuse(type(part).__name__)
         if id(part) not in given and getattr(part, "__dict__", {}).get("random_state", 0) is None:
             part.random_state = int(rng.integers(2**31))
+    for name, part in parts.captured(fresh):
+        if _has_learned(part):
+            _refuse(f"{type(part).__name__}, which a function reaches through {name!r},")
     return fresh
 
 
-def has_own_code(estimator: Any) -> bool:
-    """Whether any part is a function, or an estimator from outside scikit-learn and `dlm`."""
-    return any(
-        type(part).__module__.split(".")[0] not in ("sklearn", "dlm")
-        for part in _parts(estimator)
-        if not isinstance(part, type) and (callable(part) or hasattr(part, "get_params"))
+def lost_training(estimator: Any, fresh: Any) -> list[str]:
+    """The kinds of the parts that were trained, and whose clones are not."""
+    pairs = zip(parts.settings(estimator), parts.settings(fresh), strict=False)
+    lost = [old for (_, old), (_, new) in pairs if _is_fitted(old) and not _is_fitted(new)]
+    return [type(part).__name__ for part in lost]
+
+
+def _refuse(what: str) -> None:
+    raise ValueError(
+        f"{what} keeps its training when cloned, so it may have seen the rows that the bound "
+        f"counts. Pass it unfitted, as a step of the estimator. {ELSEWHERE}"
     )
 
 
@@ -45,32 +53,15 @@ def _can_fit(value: Any) -> bool:
     return hasattr(value, "fit") and not isinstance(value, type)
 
 
-def _is_trained(value: Any) -> bool:
+def _has_learned(value: Any) -> bool:
+    """By scikit-learn's convention, what is learned has a name that ends in an underscore."""
     names = getattr(value, "__dict__", {})
     return _can_fit(value) and any(n.endswith("_") and not n.startswith("__") for n in names)
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    """An estimator and everything in its settings: steps, inner estimators, search grids."""
-    yield value
-    if hasattr(value, "get_params") and not isinstance(value, type):
-        value = value.get_params(deep=False)
-    if isinstance(value, dict):
-        value = list(value.values())
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        value = value.ravel().tolist()
-    if isinstance(value, list | tuple):
-        for part in value:
-            yield from _parts(part)
-
-
-def _captured(value: Any) -> Iterator[Any]:
-    """What a method, a partial or a function refers to directly. Cloning resets none of it."""
-    if inspect.ismethod(value):
-        yield from _parts(value.__self__)
-    elif isinstance(value, functools.partial):
-        yield from _captured(value.func)
-        yield from _parts([value.args, value.keywords])
-    elif inspect.isfunction(value):
-        names = inspect.getclosurevars(value)
-        yield from _parts([dict(names.nonlocals), dict(names.globals), value.__defaults__])
+def _is_fitted(value: Any) -> bool:
+    if isinstance(value, Pipeline):  # its steps are asked in their turn
+        return False
+    if _can_fit(value) and hasattr(value, "__sklearn_is_fitted__"):
+        return bool(value.__sklearn_is_fitted__())
+    return _has_learned(value)

@@ -6,13 +6,10 @@ import numpy as np
 import pandas as pd
 
 from dlm import bounds, losses
+from dlm.bounds.certificate import ONE_AT_A_TIME
 from dlm.bounds.kl import in_range
-from dlm.certification import rows, scoring
+from dlm.certification import alone, rows, scoring
 
-_ONE_AT_A_TIME = (
-    "The model's prediction for a row changes with the other rows that are passed with it. So "
-    "each row was scored alone, and the bound is for predictions made one row at a time."
-)
 _WHILE_SCORING = (
     "certify was scoring the held-out rows. They may hold values that the training rows lack; "
     "an encoder needs handle_unknown='ignore' for those."
@@ -25,7 +22,7 @@ def findings(
     """Fit the model on one part. Return the fields of a certificate that the other part gives."""
     total = len(train.y) + len(held.y)
     with rows.noting(f"certify was fitting on a random {len(train.y)} of the {total} rows."):
-        model.fit(*train)
+        model.fit(*train.fresh())
     scorer = scoring.scorer(model, loss, train.y)
     with rows.noting(_WHILE_SCORING):
         row_losses, notes = _held_out_losses(scorer, held)
@@ -37,7 +34,7 @@ def findings(
         "empirical": empirical,
         "inequality": inequality,
         "terms": {"Held-out loss": empirical, "Margin for chance": bound - empirical},
-        "assumptions": rows.assumptions(model, len(held.y)),
+        "assumptions": alone.assumptions(model, len(held.y)),
     }
 
 
@@ -46,24 +43,21 @@ def _held_out_losses(scorer: scoring.Scorer, held: rows.Part) -> tuple[np.ndarra
 
     The bound needs independent losses, which a model that looks across a batch does not give.
     """
-
-    def singly(function: scoring.Output, count: int) -> np.ndarray:
-        return np.concatenate([function(*held.take([i])) for i in range(count)])
-
+    n = len(held.y)
     notes: tuple[str, ...] = ()
-    output, n = scorer.output(*held), len(held.y)
-    views = [(scorer.output, output), *((view, view(*held)) for view in scorer.finer_views)]
+    views = [(view, view(*held.fresh())) for view in (scorer.output, *scorer.finer_views)]
+    output = views[0][1]
     # Labels alone often agree by chance, so it takes more of them to show a difference.
-    spot = rows.tried_alone(scorer.model, n, 5 if views[-1][1].dtype.kind == "f" else 25)
-    if not all(rows.agree(singly(view, spot), together) for view, together in views):
-        output, notes = singly(scorer.output, n), (_ONE_AT_A_TIME,)
+    count = alone.tried(scorer.model, n, 5 if views[-1][1].dtype.kind == "f" else 25)
+    if not all(alone.agrees(view, held, together, count, 1e-5) for view, together in views):
+        output, notes = alone.singly(scorer.output, held, range(n)), (ONE_AT_A_TIME,)
     if undefined := pd.isna(output).sum():
         raise ValueError(
             f"The model gave {undefined} NaN values for the held-out rows, so it has no loss to "
             "certify. Look for missing inputs or a fit that diverged."
         )
     # Raising a loss to the foot of its range is safe. The top is only passed by rounding.
-    return np.clip(scorer.losses(held.y, output), scorer.low, scorer.high), notes
+    return np.clip(scorer.losses(held.y.copy(), output), scorer.low, scorer.high), notes
 
 
 def _bound(

@@ -8,10 +8,12 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from dlm import bounds, losses
+from dlm import _arrays, bounds, losses
+from dlm._estimator import earlier_steps
 from dlm.bounds.evidence import Certifiable, Task
 from dlm.bounds.kl import in_range
-from dlm.certification import rows, scoring
+from dlm.certification import alone, rows, scoring
+from dlm.certification.parts import has_own_code
 
 _BY_JENSEN = (
     "The Gibbs bound is for a fresh draw from the posterior at each row. The model averages over "
@@ -54,7 +56,7 @@ def findings(
     else:
         bound = in_range(2 * gibbs / high, 0, high)
         step = _DOUBLED.format("vote" if is_classifier(last) else "median")
-    assumptions = rows.assumptions(steps, n)
+    assumptions = alone.assumptions(steps, n)
     if is_classifier(last) and len(np.unique(y[:n_prior])) < 2:
         # The counted rows named the classes, so the note about other labels would not be true.
         assumptions += ("y takes no values but {!r} and {!r}".format(*last.classes_.tolist()),)
@@ -81,26 +83,16 @@ def _has_density(model: Any) -> bool:
 
 def _steps_and_last(model: Any) -> tuple[list[Any], Any]:
     """The transformers before the model itself, through any nesting of pipelines."""
-    if isinstance(model, Pipeline):
-        inner, last = _steps_and_last(model[-1])
-        return [*_flattened([step for _, step in model.steps[:-1]]), *inner], last
-    if not isinstance(model, Certifiable):
+    last = model
+    while isinstance(last, Pipeline):
+        last = last[-1]
+    if not isinstance(last, Certifiable):
         raise TypeError(
-            f"method='pac_bayes' needs a model with a posterior, and {type(model).__name__} has "
+            f"method='pac_bayes' needs a model with a posterior, and {type(last).__name__} has "
             "none. Use one of dlm's classifiers or regressors, alone or as the last step of a "
             "pipeline. method='holdout' takes any estimator, also a search or OneVsRestClassifier."
         )
-    return [], model
-
-
-def _flattened(steps: list[Any]) -> list[Any]:
-    found = []
-    for step in steps:
-        if isinstance(step, Pipeline):
-            found += _flattened([inner for _, inner in step.steps])
-        elif step not in (None, "passthrough"):
-            found.append(step)
-    return found
+    return earlier_steps(model), last
 
 
 def _transformed(steps: list[Any], part: rows.Part, n_prior: int) -> Any:
@@ -113,28 +105,18 @@ def _transformed(steps: list[Any], part: rows.Part, n_prior: int) -> Any:
                 "from. Pass train_size > 0, or transform X by constants fixed beforehand."
             )
         step.fit(*part.take(np.arange(n_prior or 1)))  # a step that learns nothing sees one row
+
+        def transform(X: Any, y: np.ndarray, step: Any = step) -> Any:
+            return _arrays.copied(step.transform(X))  # or the step could reuse its output
+
         with rows.noting("The counted rows may hold values that the prior's rows lack."):
-            together = part._replace(X=step.transform(part.X))
-        spot = np.arange(len(part.y))[-rows.tried_alone(step, len(part.y), 5) :]
-        alone = np.concatenate([_dense(step.transform(part.take([i]).X)) for i in spot])
-        if not _same(alone, _dense(together.take(spot).X)):
+            together = transform(*part.fresh())
+        # A component of PCA may be all rounding, so a known step has some slack across columns.
+        shared = 0 if has_own_code(step) else 1e-10
+        if not alone.agrees(transform, part, together, alone.tried(step, len(part.y), 5), shared):
             raise ValueError(
                 f"{name} gives a row a value that changes with the other rows, or at random, so "
                 "the rows would not be independent. Use a step that treats each row alone."
             )
-        part = together
+        part = part._replace(X=together.tocsr() if sparse.issparse(together) else together)
     return part.X
-
-
-def _dense(X: Any) -> np.ndarray:
-    return X.toarray() if sparse.issparse(X) else np.asarray(X)
-
-
-def _same(alone: np.ndarray, together: np.ndarray) -> bool:
-    """Column by column, since their scales may differ. Text and missing cells pass as well."""
-    if alone.shape != together.shape:
-        return False
-    if together.dtype.kind != "f":
-        return np.array_equal(alone.astype(str), together.astype(str))
-    pairs = zip(*(np.nan_to_num(a.reshape(len(a), -1)).T for a in (alone, together)), strict=True)
-    return all(rows.agree(a, b) or np.allclose(a, b, rtol=1e-6, atol=0) for a, b in pairs)

@@ -1,6 +1,5 @@
 """The user's rows, in whatever form they came, and their split into two parts."""
 
-import numbers
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -9,24 +8,26 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from dlm import _arguments
-from dlm.certification.cloning import has_own_code
+from dlm import _arguments, _arrays
 
-_MOST_ALONE = 2000
-_ASSUMPTIONS = (
+ASSUMPTIONS = (
     "the rows are independent draws from the distribution that the model will face",
-    "the estimator, its settings, the loss and the seed were not tuned on these rows",
+    "the estimator, its settings, the loss and the seed were not tuned on these rows, and hold "
+    "nothing that was computed from them",
 )
 
 
 class Part(NamedTuple):
-    """Some rows and their targets."""
+    """Some rows and their targets. A user's code may change what it is given, so it gets copies."""
 
     X: Any
     y: np.ndarray
 
     def take(self, positions: Any) -> "Part":
-        return Part(_safe_indexing(self.X, positions), self.y[positions])
+        return Part(_safe_indexing(self.X, positions), self.y[positions]).fresh()
+
+    def fresh(self) -> "Part":
+        return Part(_arrays.copied(self.X), self.y.copy())
 
 
 def indexable(X: Any) -> tuple[Any, int]:
@@ -37,13 +38,14 @@ def indexable(X: Any) -> tuple[Any, int]:
         raise TypeError(
             f"X must be an array, a list of rows or a DataFrame; got {type(X).__name__}."
         )
-    return X, len(X)
+    return _arrays.unmasked(X), len(X)
 
 
 def first_part(train_size: float, n_rows: int, method: str) -> int:
     """The number of rows that the bound does not count."""
     holdout = method == "holdout"
-    if isinstance(train_size, numbers.Integral) and not isinstance(train_size, bool):
+    train_size = _arguments.scalar(train_size)
+    if _arguments.is_whole(train_size) and (isinstance(train_size, int) or train_size > 1):
         count = int(train_size)
     else:
         hint = f"It is the share of the rows for {'training' if holdout else 'the prior'}."
@@ -61,30 +63,6 @@ def first_part(train_size: float, n_rows: int, method: str) -> int:
             "prior that is fixed beforehand."
         )
     return count
-
-
-def tried_alone(model: Any, n: int, usual: int) -> int:
-    """How many of `n` rows are also passed alone, to see if the others change their results.
-
-    A user's function may look across the batch for only a few rows, as clipping at a quantile does.
-    """
-    return min(n, _MOST_ALONE if has_own_code(model) else usual)
-
-
-def assumptions(model: Any, n: int) -> tuple[str, ...]:
-    """What a certificate from `n` counted rows takes on trust."""
-    if n > _MOST_ALONE and has_own_code(model):
-        return *_ASSUMPTIONS, f"the model treats each row alone, as it did {_MOST_ALONE:,} of them"
-    return _ASSUMPTIONS
-
-
-def agree(alone: np.ndarray, together: np.ndarray) -> bool:
-    """Whether the first outputs are the same, up to rounding, when computed a row at a time."""
-    if together.dtype.kind != "f":
-        return np.array_equal(alone, together[: len(alone)])
-    finite = alone[np.isfinite(alone)]
-    rounding = 1e-5 * np.ptp(finite) if len(finite) else 0
-    return np.allclose(alone, together[: len(alone)], rtol=1e-12, atol=rounding)
 
 
 @contextmanager

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
-from sklearn.pipeline import Pipeline
 
-from dlm import _tables, losses
+from dlm import _arrays, _tables, losses
+from dlm._estimator import last_step, through_steps
 from dlm._floored import FlooredClassifier, checked_probabilities
 from dlm.certification import rows
 
@@ -42,7 +42,7 @@ class Scorer(NamedTuple):
 
 def checked_target(estimator: Any, loss: losses._Loss, y: Any, n_rows: int) -> Array:
     """y as a vector of the kind that the estimator and the loss need."""
-    last = _last_step(estimator)
+    last = last_step(estimator)
     predicts = hasattr(last, "predict") or hasattr(type(last), "predict")  # perhaps once fitted
     if isinstance(last, TransformerMixin) and not predicts:
         raise TypeError(
@@ -65,7 +65,7 @@ def checked_target(estimator: Any, loss: losses._Loss, y: Any, n_rows: int) -> A
 def scorer(model: Any, loss: losses._Loss, y_train: Array) -> Scorer:
     """How the fitted model will be scored. Some models gain their methods only when fitted."""
     if isinstance(loss, losses.Log) and not hasattr(model, "classes_"):
-        _require(_last_step(model), "log_predictive", "dlm.losses.Miss or a capped loss")
+        _require(last_step(model), "log_predictive", "dlm.losses.Miss or a capped loss")
         return _smoothed_log(model, loss, y_train)
     if isinstance(loss, losses.Log | losses.Brier):
         _require(model, "predict_proba", "loss='zero_one'")
@@ -76,7 +76,7 @@ def scorer(model: Any, loss: losses._Loss, y_train: Array) -> Scorer:
     _require(model, "predict", "refit=True if it is a parameter search")
 
     def predict(X: Any, y: Array) -> Array:
-        prediction = np.asarray(model.predict(X))
+        prediction = _result(model.predict(X))
         if prediction.shape not in ((len(y),), (len(y), 1)):
             raise ValueError(f"predict must give one value a row; it gave {prediction.shape}.")
         return prediction.ravel()
@@ -96,9 +96,14 @@ def scorer(model: Any, loss: losses._Loss, y_train: Array) -> Scorer:
     return Scorer(model, predict, loss, f"{kind} (capped at {loss.cap!r})", 0.0, loss.cap, (note,))
 
 
+def _result(output: Any) -> Array:
+    """A copy, as a model may return an array that its next call overwrites."""
+    return np.array(_arrays.unmasked(output))
+
+
 def _class_scores(model: Any) -> tuple[Output, ...]:
     scores = getattr(model, "decision_function", None) or getattr(model, "predict_proba", None)
-    return (lambda X, y: np.asarray(scores(X)),) if scores else ()
+    return (lambda X, y: _result(scores(X)),) if scores else ()
 
 
 def _require(estimator: Any, method: str, alternative: str) -> None:
@@ -107,27 +112,6 @@ def _require(estimator: Any, method: str, alternative: str) -> None:
             f"This loss needs the method {method}, which {type(estimator).__name__} lacks. "
             f"Use an estimator that has it, or use {alternative}."
         )
-
-
-def _inside(model: Any) -> Any:
-    """The estimator that a pipeline or a parameter search ends in, or None for any other."""
-    if isinstance(model, Pipeline):
-        return model[-1]
-    if hasattr(model, "refit") and hasattr(model, "estimator"):
-        return getattr(model, "best_estimator_", model.estimator)
-    return None
-
-
-def _last_step(model: Any) -> Any:
-    return model if (inner := _inside(model)) is None else _last_step(inner)
-
-
-def _log_predictive(model: Any, X: Any, y: Array) -> Array:
-    if (inner := _inside(model)) is None:
-        return np.asarray(model.log_predictive(X, y), dtype=float)
-    for _, step in model.steps[:-1] if isinstance(model, Pipeline) else []:
-        X = X if step in (None, "passthrough") else step.transform(X)
-    return _log_predictive(inner, X, y)
 
 
 def _class_note(classes: Array) -> str:
@@ -144,11 +128,11 @@ def _on_probabilities(
     """Score `loss(column of the true class, probabilities)`; an unknown label costs `high`."""
 
     def probabilities(X: Any, y: Array) -> Array:
-        return checked_probabilities(model, X)
+        return _result(checked_probabilities(model, X))
 
     def row_losses(y: Array, p: Array) -> Array:
         columns = _tables.class_columns(model.classes_, y)
-        return np.where(columns < 0, high, loss(columns, p))
+        return np.where(columns < 0, high, loss(np.maximum(columns, 0), p))
 
     note = _class_note(model.classes_)
     return Scorer(model, probabilities, row_losses, name, low, high, class_note=note)
@@ -182,7 +166,7 @@ def with_scale(loss: losses.Log, y_train: Array) -> losses.Log:
 
 def _smoothed_log(model: Any, loss: losses.Log, y_train: Array) -> Scorer:
     """A model with `max_log_density_` gives densities; any other gives probabilities."""
-    peak = getattr(_last_step(model), "max_log_density_", None)
+    peak = getattr(last_step(model), "max_log_density_", None)
     if peak is None:
         losses._refuse_scale(loss)
         peak, meaning = 0.0, "p is the predictive probability (counted as 1 if it is more)"
@@ -195,7 +179,7 @@ def _smoothed_log(model: Any, loss: losses.Log, y_train: Array) -> Scorer:
     )
 
     def log_p(X: Any, y: Array) -> Array:
-        values = _log_predictive(model, X, y)
+        values = _result(last_step(model).log_predictive(through_steps(model, X), y)).astype(float)
         if values.shape != y.shape:
             raise ValueError(f"log_predictive must give one value a row; it gave {values.shape}.")
         return values

@@ -33,7 +33,7 @@ def ledger(chapter: int | None = None) -> pd.DataFrame:
     """
     claims = [claim for group in CHAPTERS.values() for claim in group]
     if chapter is not None:
-        if _arguments.integer("chapter", chapter) > len(CHAPTERS):
+        if (chapter := _arguments.integer("chapter", chapter)) > len(CHAPTERS):
             raise ValueError(f"The chapters with claims are 1 to {len(CHAPTERS)}; got {chapter}.")
         claims = list(CHAPTERS.values())[chapter - 1]
     claims, rows = [claim for claim in claims if claim.check], {}

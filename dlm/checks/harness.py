@@ -1,16 +1,16 @@
 """Three ways to test a bound: by its coverage, in expectation, and against a search."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
+from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objects
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm._estimator import one_thread
 from dlm._progress import progress_bar
 from dlm._public import public
@@ -19,6 +19,7 @@ Trial = Callable[[np.random.Generator], tuple[float, float]]
 
 LEVEL = 0.001  # the chance that a test rejects a true claim
 ROUNDING = 1e-9  # the relative excess over a bound that is put down to rounding
+_NEAR_ZERO = 1e-15  # the same for a bound of zero: the rounding of terms of size one
 
 
 @public("dlm.checks")
@@ -38,6 +39,8 @@ class Verdict:
         For a simulation, the chance of so large a value if the claim were just true.
     values, bounds : array
         Each trial's true value and bound, or each search's result and the bound.
+    point : array or None
+        Where a search found `observed`. If the claim is rejected, this is the counterexample.
     """
 
     holds: bool
@@ -47,6 +50,7 @@ class Verdict:
     p_value: float | None = None
     values: np.ndarray
     bounds: np.ndarray
+    point: np.ndarray | None = None
 
     def __bool__(self) -> bool:
         return self.holds
@@ -54,7 +58,16 @@ class Verdict:
     def __repr__(self) -> str:
         test = "" if self.p_value is None else f" (p = {self.p_value:.2g})"
         outcome = "holds" if self.holds else "rejected"
-        return f"{outcome}: {self.quantity} {self.observed:.4g}, limit {self.limit:.4g}{test}"
+        text = f"{outcome}: {self.quantity} {self.observed:.4g}, limit {self.limit:.4g}{test}"
+        if self.holds or self.point is None:
+            return text
+        return f"{text}, at [{', '.join(f'{x:.4g}' for x in self.point)}]"
+
+
+def _allowance(bounds: Any) -> np.ndarray:
+    """How far a value may pass its bound by rounding."""
+    size = np.abs(np.where(np.isfinite(bounds), bounds, 0))
+    return np.where(size > 0, ROUNDING * size, _NEAR_ZERO)
 
 
 def _run_chunk(task: Callable[[np.random.Generator], Any], seed: int, numbers: range) -> list[Any]:
@@ -72,18 +85,27 @@ def repeat(
     """Run a task with a generator of its own each time, so that `n_jobs` changes no result."""
     seed, size = _arguments.seed(random_state), -(-repeats // 100)
     chunks = [range(k, min(k + size, repeats)) for k in range(0, repeats, size)]
-    results: list[Any] = []
+    portable = wrap_non_picklable_objects(task, keep_wrapper=False)  # a lambda, to any backend
     with progress_bar(repeats, "checking", verbose) as bar:
-        jobs = (delayed(_run_chunk)(task, seed, chunk) for chunk in chunks)
-        for chunk in Parallel(n_jobs=n_jobs, return_as="generator")(jobs):
-            results += chunk
-            bar.update(len(chunk))
-    return results
+
+        def jobs() -> Iterator[Any]:
+            """The bar counts what is handed out, as not every backend reports what comes back."""
+            for chunk in chunks:
+                yield delayed(_run_chunk)(portable, seed, chunk)
+                bar.update(len(chunk))
+
+        if effective_n_jobs(n_jobs := _arguments.jobs(n_jobs)) == 1:
+            # Even on one job, joblib would fix the way in which this program starts processes.
+            found = [run(*arguments) for run, arguments, _ in jobs()]
+        else:
+            found = Parallel(n_jobs=n_jobs)(jobs())
+    return [result for chunk in found for result in chunk]
 
 
 def _pairs(results: list[Any]) -> tuple[np.ndarray, np.ndarray]:
+    results = _arrays.unmasked(results)
     for number, result in enumerate(results):
-        parts = result.tolist() if isinstance(result, np.ndarray) else result
+        parts = result.tolist() if hasattr(result, "tolist") else result
         is_pair = isinstance(parts, tuple | list) and len(parts) == 2
         if not is_pair or any(np.ndim(x) or isinstance(x, str | None) or x != x for x in parts):
             raise ValueError(
@@ -110,13 +132,14 @@ def coverage(
     `n_jobs` is joblib's, and does not change the result.
     """
     delta = _arguments.failure_probability(delta)
-    if delta ** _arguments.integer("repeats", repeats) >= LEVEL:
+    repeats = _arguments.integer("repeats", repeats)
+    if delta**repeats >= LEVEL:
         raise ValueError(
             f"With repeats={repeats}, even a bound that always fails would pass. Use at least "
             f"{math.floor(math.log(LEVEL) / math.log(delta)) + 1}, and better {round(100 / delta)}."
         )
     values, bounds = _pairs(repeat(trial, repeats, n_jobs, random_state, verbose))
-    failures = int(np.sum(values > bounds))
+    failures = int(np.sum(values > bounds + _allowance(bounds)))
     p_value = float(stats.binom.sf(failures - 1, repeats, delta))
     return Verdict(
         holds=p_value >= LEVEL,
@@ -147,7 +170,7 @@ def expectation(
     values, bounds = _pairs(repeat(trial, repeats, n_jobs, random_state, verbose))
     if not (np.isfinite(values).all() and np.isfinite(bounds).all()):
         raise ValueError("A trial returned an infinite number, so no mean can be tested. Cap it.")
-    excess = values - bounds - ROUNDING * np.abs(bounds)
+    excess = values - bounds - _allowance(bounds)
     error = excess.std(ddof=1) / math.sqrt(repeats)
     p_value = float(stats.t.sf(excess.mean() / error, repeats - 1) if error else excess[0] <= 0)
     return Verdict(
@@ -176,9 +199,12 @@ def supremum(
     """Search the box from `low` to `high` for a point where `function` exceeds `bound`.
 
     `function` maps a vector to one number. Each of the `starts` searches is L-BFGS-B from a random
-    point, with finite differences unless you give the `gradient`. A rejection is a counterexample.
-    A pass is as good as the search: see how near `observed` comes to `limit`. JAX computes in
-    float64 during the search.
+    point, with finite differences unless you give the `gradient`. A rejection gives its
+    counterexample as `point`. A pass is as good as the search: see how near `observed` comes to
+    `limit`. JAX computes in float64 during the search.
+
+    An excess is put down to rounding if it is below a billionth of `bound`, or if it is below
+    0.000001 and the function jumps by about as much between points that agree to twelve digits.
     """
     import jax  # slow to import, and only this check is likely to be given a JAX function
 
@@ -188,40 +214,58 @@ def supremum(
             f"low has {np.size(low)} entries but high has {np.size(high)}. Give each of them one "
             "number for every coordinate, or one for all."
         )
-    lower, upper = np.broadcast_arrays(np.atleast_1d(low) * 1.0, np.atleast_1d(high) * 1.0)
+    lower, upper = np.broadcast_arrays(*np.atleast_1d(_arrays.floats(low), _arrays.floats(high)))
     if lower.ndim != 1 or not (np.isfinite(upper - lower).all() and (lower <= upper).all()):
         raise ValueError("low and high must be finite vectors of one length, with low <= high.")
 
-    def search(rng: np.random.Generator) -> float:
-        best = -math.inf
+    def value_at(x: np.ndarray) -> float:
+        if (result := _arrays.floats(function(x.copy()))).size != 1:
+            raise ValueError(
+                f"The function must return one number, but it gave the shape {result.shape}. "
+                "To bound all of them, return their maximum."
+            )
+        if math.isnan(value := result.item()):
+            raise ValueError(f"The function is NaN at {x}. Shrink the box, or define it there.")
+        return value
 
-        def negated(x: np.ndarray) -> float:
-            nonlocal best
-            if (result := np.asarray(function(x))).size != 1:
-                raise ValueError(
-                    f"The function must return one number, but it gave the shape {result.shape}. "
-                    "To bound all of them, return their maximum."
-                )
-            if math.isnan(value := float(result.item())):
-                raise ValueError(f"The function is NaN at {x}. Shrink the box, or define it there.")
-            best = max(best, value)
-            return -min(value, 1e300)
-
+    def search(rng: np.random.Generator) -> tuple[float, np.ndarray, bool]:
+        """The largest value found, where it was, and whether it is within the bound."""
         # Uniform points in many dimensions are all far out, so some starts are drawn inward.
         start = (lower + upper + rng.uniform() * rng.uniform(lower - upper, upper - lower)) / 2
+        best, point = -math.inf, start
+
+        def negated(x: np.ndarray) -> float:
+            nonlocal best, point
+            if (value := value_at(x)) > best:
+                best, point = value, x.copy()
+            return -min(value, 1e300)
+
         with jax.enable_x64(True):
             optimize.minimize(
                 negated,
                 start,
-                jac=gradient and (lambda x: -np.asarray(gradient(x), dtype=float)),
+                jac=gradient and (lambda x: -_arrays.floats(gradient(x.copy()))),
                 method="L-BFGS-B",
                 bounds=np.column_stack([lower, upper]),
                 options={"ftol": 1e-13, "gtol": 1e-10, "maxiter": 300},
             )
-        return best
+            if best <= bound + _allowance(bound) or best - bound > 1e-6:
+                return best, point, bool(best <= bound + _allowance(bound))
+            reach = 1e-12 * np.maximum(np.abs(point), upper - lower)
+            near = np.clip(point + reach * rng.uniform(-1, 1, (64, len(point))), lower, upper)
+            return best, point, bool(best - bound <= 4 * np.ptp([value_at(x) for x in near]))
 
     found = repeat(search, _arguments.integer("starts", starts), n_jobs, random_state, verbose)
-    return at_most(found, bound, "largest found")
+    observed, point, holds = max(found, key=lambda result: (not result[2], result[0]))
+    return Verdict(
+        holds=holds,
+        quantity="largest found",
+        observed=observed,
+        limit=bound,
+        values=np.array([result[0] for result in found]),
+        bounds=np.full(len(found), bound),
+        point=point,
+    )
 
 
 def at_most(values: ArrayLike, bounds: ArrayLike, quantity: str = "value") -> Verdict:

@@ -28,9 +28,12 @@ class CoinProblem:
     mean: float
 
     def __post_init__(self) -> None:
-        _arguments.integer("dimension", self.dimension)
-        _arguments.number("mean", self.mean, 0, 1)
-        if _arguments.integer("n", self.n) % 2 == 0:
+        vars(self).update(
+            dimension=_arguments.integer("dimension", self.dimension),
+            n=_arguments.integer("n", self.n),
+            mean=_arguments.number("mean", self.mean, 0, 1),
+        )
+        if self.n % 2 == 0:
             raise ValueError(f"n must be odd, so that no coin is tied; got {self.n}.")
 
     def _sample_means(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,6 +95,7 @@ class GridProblem:
     """
 
     def __init__(self, likelihood: str, *, alpha: float = 0.1) -> None:
+        alpha = _arguments.number("alpha", alpha, 0, 1)
         noise = 0.25 if likelihood == "gaussian" else None
         self.alpha, self.loss = alpha, erm.sparse_gp_loss(likelihood, alpha=alpha, noise=noise)
         x, U = np.linspace(-2, 2, 8)[:, None], np.array([[-1.0], [0.0], [1.0]])

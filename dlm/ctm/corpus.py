@@ -1,7 +1,7 @@
 """Word counts: checked at the boundary, split for scoring, and packed into dense blocks."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
-from dlm import _tables
+from dlm import _arrays, _tables
 
 _LONGEST = 1e9  # tokens in a document; beyond, rounding in its objective hides the prior
 _BLOCK_ENTRIES = 200_000  # of a block's largest array, which should stay in the cache
@@ -24,14 +24,33 @@ class Block(NamedTuple):
     counts: np.ndarray  # (documents, width)
 
 
+def _matrix(name: str, X: Any) -> np.ndarray:
+    """X as an array, unless it is a corpus in the format of another tool."""
+    wanted = "the model needs a matrix of word counts, a row for each document"
+    documents = X if isinstance(X, list | tuple | np.ndarray | pd.Series) and np.iterable(X) else []
+    document = next((d for d in documents if not isinstance(d, list) or d), None)
+    entry: Any = next(iter(document), None) if np.iterable(document) else None
+    if isinstance(document, str):
+        found, remedy = "text", "Put scikit-learn's CountVectorizer before it in a pipeline."
+    elif isinstance(document, Mapping):
+        found, remedy = "dictionaries", "Put scikit-learn's DictVectorizer before it in a pipeline."
+    elif isinstance(entry, str) and np.isnan(pd.to_numeric(entry, errors="coerce")):
+        found, remedy = "lists of words", "Count them with CountVectorizer(analyzer=list)."
+    elif np.shape(entry) == (2,):
+        found, remedy = "(word, count) pairs", "Use DictVectorizer().fit_transform(map(dict, X))."
+    elif np.iterable(document) and len({np.size(d) for d in documents}) > 1:
+        found, remedy = "rows of unequal length", "Count ids with CountVectorizer(analyzer=list)."
+    elif (table := np.asarray(X)).ndim == 0:
+        found, remedy = f"a {type(X).__name__}", "Use scikit-learn's CountVectorizer."
+    else:
+        return table
+    raise ValueError(f"{name} holds {found}, but {wanted}. {remedy}")
+
+
 def checked(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> sparse.csr_array:
     """A float64 copy of X with sorted words and no stored zeros. Records or compares columns."""
-    table = X if sparse.issparse(X) or isinstance(X, pd.DataFrame) else np.asarray(X)
-    if table.ndim < 2 and any(isinstance(entry, str) for entry in np.ravel(table)[:1]):
-        raise ValueError(
-            f"{name} holds text, but the model needs word counts. Put scikit-learn's "
-            "CountVectorizer before it in a pipeline."
-        )
+    X = _arrays.unmasked(X)
+    table = X if sparse.issparse(X) or isinstance(X, pd.DataFrame) else _matrix(name, X)
     if not reset and table.ndim == 2 and table.shape[1] != estimator.n_features_in_:
         raise ValueError(
             f"{name} has {table.shape[1]} features, but {type(estimator).__name__} is expecting "

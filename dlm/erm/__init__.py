@@ -2,8 +2,9 @@
 
 A loss is a function ``loss(theta, row)`` that returns one number. `rows` is an array, or a tuple
 of arrays, whose first axis runs over the rows; `weights` are how often each occurs. The work is
-done in float64, and a loss is compiled once for each shape of its arguments, so reuse the same
-function object.
+done in float64. A loss is compiled once for each shape of its arguments, so reuse the same function
+object. It is compiled again if a variable that it reads has changed, unless you have wrapped it in
+``jax.jit``, which freezes them.
 
 The theorems are about a global minimizer. These solvers are local: if the loss is not convex,
 raise `starts`. Whatever they miss of the least empirical risk adds to the bound.

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from sklearn.utils import check_array
 
-from dlm import _arguments, _tables, bounds, kernels
+from dlm import _arguments, _arrays, _tables, bounds, kernels
 from dlm.gp import reference, sparse
 
 
@@ -21,6 +21,7 @@ def gaussian_parameters(theta: Any) -> tuple[Any, Any]:
 
     It takes a NumPy or a JAX vector of length M + M(M+1)/2, and returns the same kind.
     """
+    theta = theta if isinstance(theta, Array) else _arrays.floats(theta)
     M = (math.isqrt(9 + 8 * len(theta)) - 3) // 2
     if M == 0 or len(theta) != M * (M + 3) // 2:
         raise ValueError(f"theta must have length M + M(M+1)/2: 2, 5, 9, ...; got {len(theta)}.")
@@ -45,7 +46,7 @@ def sparse_gp_rows(
     and y (-1 or +1 for two classes). The features are whitened, so that the prior of w is
     N(0, I); with ``whitened=False`` w holds the inducing values themselves, as in the paper.
     """
-    X, U = (check_array(a, dtype=float) for a in (X, inducing_inputs))
+    X, U = (check_array(_arrays.unmasked(a), dtype=float) for a in (X, inducing_inputs))
     if X.shape[1] != U.shape[1]:
         raise ValueError(f"X has {X.shape[1]} columns but inducing_inputs has {U.shape[1]}.")
     kernel = _arguments.choice("kernel", kernel, kernels.PROFILES)
@@ -60,7 +61,6 @@ def sparse_gp_rows(
     return features, unexplained, _tables.real_target(y, len(X))
 
 
-@cache
 def sparse_gp_loss(
     likelihood: str, *, alpha: float, noise: float | None = None
 ) -> Callable[[Any, Any], Array]:
@@ -72,7 +72,13 @@ def sparse_gp_loss(
     """
     bounds.likelihood_constants(likelihood, noise=noise)  # refuses a pair that does not match
     alpha = _arguments.number("alpha", alpha, 0, 1)
+    return _sparse_gp_loss(str(likelihood), alpha, _arguments.scalar(noise))
 
+
+@cache  # one function for each setting, so that it is compiled once
+def _sparse_gp_loss(
+    likelihood: str, alpha: float, noise: float | None
+) -> Callable[[Any, Any], Array]:
     def allowed(y: Any) -> Any:
         if likelihood in ("probit", "logit"):
             return jnp.abs(y) == 1

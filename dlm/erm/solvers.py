@@ -1,5 +1,6 @@
 """Three minimizers of the empirical risk. JAX differentiates, and SciPy searches."""
 
+import inspect
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize
 from scipy.stats import qmc
 
-from dlm import _arguments
+from dlm import _arguments, _arrays, _tracing
 from dlm._estimator import one_thread
 from dlm._public import public
 from dlm.bounds.randomized import Boxes
@@ -56,16 +57,24 @@ def _value_and_gradient(loss: Loss, theta: Any, rows: Any, weights: Any, shifts:
     return values.mean(), gradients.mean(axis=0)
 
 
+def _array(part: Any) -> np.ndarray:
+    array = np.asarray(_arrays.unmasked(part))
+    return _arrays.floats(array) if array.dtype == object else array
+
+
 def _objective(loss: Loss, rows: Any, weights: ArrayLike | None, shifts: np.ndarray) -> Objective:
     """The weighted mean loss, averaged over the shifts of theta."""
-    rows = tuple(map(np.asarray, rows)) if isinstance(rows, tuple) else np.asarray(rows)
+    rows = tuple(map(_array, rows)) if isinstance(rows, tuple) else _array(rows)
     lengths = {len(np.atleast_1d(part)) for part in jax.tree.leaves(rows)}
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(f"rows must be non-empty arrays of one length; got {sorted(lengths)}.")
     n = lengths.pop()
-    w = np.ones(n) if weights is None else np.asarray(weights, dtype=float)
+    w = np.ones(n) if weights is None else _arrays.floats(weights)
     if w.shape != (n,) or not (w.min() >= 0 and 0 < w.sum() < np.inf):
         raise ValueError(f"weights must be {n} finite numbers, none negative and not all zero.")
+    if not (inspect.isfunction(loss) and loss.__module__.startswith("dlm.")):  # ours cannot change
+        first_row = jax.tree.map(lambda part: np.atleast_1d(part)[0], rows)
+        loss = _tracing.stamped(loss, _tracing.trace(loss, shifts[0], first_row))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         with jax.enable_x64(True):
@@ -82,7 +91,7 @@ def _objective(loss: Loss, rows: Any, weights: ArrayLike | None, shifts: np.ndar
 
 def risk(loss: Loss, theta: ArrayLike, rows: Any, *, weights: ArrayLike | None = None) -> float:
     """The weighted mean loss of `theta`. With probabilities as weights, it is the true risk."""
-    point = np.asarray(theta, dtype=float)
+    point = _arrays.floats(theta)
     if point.ndim == 0:
         raise ValueError(f"theta must be a vector, also for one parameter. Pass [{point}].")
     return _objective(loss, rows, weights, np.zeros((1, len(point))))(point)[0]
@@ -164,7 +173,8 @@ def randomized(
     boxes = Boxes.checked(dimension, radius, lipschitz)
     rho = np.repeat(boxes.jitter(lam), boxes.d)
     rng = np.random.default_rng(_arguments.seed(random_state))
-    if _arguments.integer("draws", draws, 2) & (draws - 1):
+    draws = _arguments.integer("draws", draws, 2)
+    if draws & (draws - 1):
         raise ValueError(f"draws must be a power of two, such as 64; got {draws}.")
     half = rho * (2 * qmc.Sobol(len(rho), rng=rng).random(draws // 2) - 1)
     objective = _objective(loss, rows, weights, np.vstack([half, -half]))

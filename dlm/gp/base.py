@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from dlm import _arguments, _scaling, _tables, kernels, losses
@@ -17,6 +17,7 @@ from dlm.gp.coordinates import Free
 from dlm.gp.gibbs import GibbsLoss, refuse_unless_median
 from dlm.gp.grid import Grid
 from dlm.gp.likelihoods import Gaussian
+from dlm.gp.review import review
 from dlm.gp.sparse import Parameters
 from dlm.gp.start import Target, starting_prior, stationary_scaling
 from dlm.gp.trainer import Trainer
@@ -31,6 +32,10 @@ class SparseGP(BaseEstimator):
     Training minimizes the sum of the rows' losses plus `beta` times the KL divergence of the
     posterior from the prior. Inputs, and a real target, are standardized internally; every
     value that you pass or read back is in your own units.
+
+    A fit warns if it may predict worse than a constant: when y has heavy tails, when the means of
+    counts are inflated, when a quick signal was missed, or when there are few rows for each length
+    scale. The last is judged by up to four more fits, on parts of the rows.
 
     Parameters
     ----------
@@ -55,8 +60,9 @@ class SparseGP(BaseEstimator):
         Plain DLM overfits small samples. With "auto", the ELBO is trained first (with a KL
         weight of 1), and DLM gets the last 4 + (n/400)² passes over the rows, but at most 80%
         of `max_iter`: 5 of the default 300 evaluations at n = 500, 29 at n = 2,000, and 240
-        from n = 6,150 up. Counts with a variance above twice their mean need the steps, and
-        always get 80%, as does the bound. Use None to skip the ELBO.
+        from n = 6,150 up. The log loss of counts with a variance above twice their mean needs the
+        steps, and always gets 80%, as does the bound. :class:`dlm.SparseGPPoissonRegressor` has
+        two more cases. Use None to skip the ELBO.
     max_iter : int or None
         The budget of loss-and-gradient evaluations. None means 300 on all rows; on
         minibatches, 3,000 or five passes, whichever is more. A PAC-Bayes certificate adds a
@@ -68,9 +74,11 @@ class SparseGP(BaseEstimator):
         minibatches (Adam). "auto" means all rows up to 50,000 and batches of 1,024 beyond.
     inducing_inputs : array of shape (M, n_features) or None
         Where the inducing inputs start; this overrides `n_inducing`. By default, k-means centers.
+        For a certificate, do not take them from X, unless it is PAC-Bayes with ``train_size=0``.
     lengthscale : float, array of shape (n_features,) or None
         Where the length scales start. By default, each input's standard deviation (with wild
-        values clipped) times the square root of the number of inputs.
+        values clipped) times the square root of the number of inputs. If neighboring rows show a
+        signal that is too quick for that, a shorter start is raced against it.
     kernel_variance, prior_mean : float or None
         Where the prior variance and the constant prior mean of f start. By default they are
         taken from y.
@@ -130,6 +138,7 @@ class SparseGP(BaseEstimator):
     _trains_on: ClassVar[tuple[type, ...]]  # the losses that DLM can minimize
     _acts_on: ClassVar[tuple[type, ...]]  # the losses whose best action `predict` knows
     _bounds: ClassVar[tuple[type, ...]]  # the losses whose PAC-Bayes bound it can minimize
+    _of_the_posterior = ("inducing_inputs",)  # unless a split makes them part of the prior
 
     def _target(self, y: Any, n_rows: int, n_scaling: int) -> Target:
         """Check y and the likelihood's settings, and record what prediction needs of them."""
@@ -138,20 +147,24 @@ class SparseGP(BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the rows of X. If this fails or is interrupted, the model stays as it was."""
         with draft_of(self) as draft, one_thread():
-            draft._fit(X, y)
+            review(draft, *draft._fit(X, y, None)[:2], refit=True)
         return self
 
     def _fit_for_bound(self, X: Any, y: Any, task: Task) -> Evidence:
         with one_thread():
-            target, grid = self._fit(X, y, task)
+            inputs, values, target, grid = self._fit(X, y, task)
+            review(self, inputs, values, refit=False)
             mean, var = (part[task.n_prior :] for part in self.predict_latent(X))
             gibbs = GibbsLoss(task.loss, target.likelihood, self._parameters().noise)
             y = target.center + target.unit * target.values[task.n_prior :]
             return Evidence(gibbs.upper(y, mean, var), self.kl_, grid.charges, grid.notes)
 
-    def _fit(self, X: Any, y: Any, task: Task | None = None) -> tuple[Target, Grid]:
+    def _fit(
+        self, X: Any, y: Any, task: Task | None
+    ) -> tuple[np.ndarray, np.ndarray, Target, Grid]:
+        """Also return X and y as arrays in their own units, with two classes as 0 and 1."""
         loss = self._checked_loss()
-        X = _tables.inputs(self, X, reset=True)
+        X = given = _tables.inputs(self, X, reset=True)
         n_scaling = task.n_prior if task else len(X)
         target = self._target(y, len(X), n_scaling)
         center, unit = stationary_scaling(X, n_scaling)
@@ -186,11 +199,12 @@ class SparseGP(BaseEstimator):
         self.n_iter_, self.converged_ = fit.evaluations, bool(fit.converged)
         on_points = isinstance(loss, losses._Capped | losses.Miss)
         self.point_trained_ = self.objective != "elbo" and on_points
-        self._finish(p, X, target)
-        return target, grid
+        self._finish(p, target)
+        y = 1.0 * (y > 0) if is_classifier(self) else target.center + target.unit * y
+        return given, y, target, grid
 
-    def _finish(self, p: Parameters, X: np.ndarray, target: Target) -> None:
-        """Record or check what is special to the likelihood. All three are standardized."""
+    def _finish(self, p: Parameters, target: Target) -> None:
+        """Record what is special to the likelihood. Both are standardized."""
 
     def _checked_loss(self) -> losses._Loss:
         loss = losses._resolve(self.loss, log=losses.Log(alpha=0))
@@ -213,7 +227,7 @@ class SparseGP(BaseEstimator):
         if not isinstance(target.likelihood, Gaussian):
             losses._refuse_scale(loss)
         n = batch_size = len(target.values)
-        if self.batch_size == "auto":
+        if _arguments.scalar(self.batch_size) == "auto":
             batch_size = n if n <= training.FULL_BATCH_ROWS else training.BATCH_SIZE
         elif self.batch_size is not None:
             batch_size = _arguments.integer("batch_size", self.batch_size)
@@ -234,6 +248,7 @@ class SparseGP(BaseEstimator):
                 noise=target.learn_noise,
                 ard=_arguments.flag("ard", self.ard),
             ),
+            seeks_lengthscale=self.lengthscale is None,
             budget=_arguments.integer("max_iter", budget),
             batch_size=batch_size,
             tol=_arguments.non_negative("tol", self.tol),
@@ -286,7 +301,12 @@ class SparseGP(BaseEstimator):
         )
 
     def predict_latent(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the variance of the latent f at each row, without observation noise."""
+        """The mean and the variance of the latent f at each row.
+
+        After DLM, this variance is **not** the uncertainty of the underlying function. DLM trains
+        only the distribution of y, and keeps here whatever noise varies with the input, so the
+        variance can be far too large. For error bars on f, fit with ``objective="elbo"``.
+        """
         p = self._parameters()
         with one_thread():
             return sparse.marginals(

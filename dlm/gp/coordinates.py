@@ -33,13 +33,15 @@ GENTLE = Steps(inducing=0.25, kernel=2.0, noise=1.0, damping=0.0)
 
 
 class Free(NamedTuple):
-    """Which parameters move. The posterior always does."""
+    """Which parameters move. The posterior's mean always does."""
 
     kernel: bool = False
     mean: bool = False
     inducing: bool = False
     noise: bool = False
     ard: bool = True  # False: the length scales move by one common factor
+    variance: bool = True  # False: of the kernel, only the length scales move
+    factor: bool = True  # False: of the posterior, only the mean moves
 
 
 def log_excess(noise: float) -> float:
@@ -112,14 +114,14 @@ class Coordinates:
         # The KL bends more in C than in m, and most where the diagonal of C is small.
         diagonal = np.diag((np.diag(root) / np.diag(p.q_factor)) ** 2)
         extra = problem.kl_weight * (np.vecdot(root, root)[None] + diagonal)
-        factor = steps.q_factor * np.triu(1 / np.sqrt(1 + steps.damping * extra))
+        factor = free.factor * steps.q_factor * np.triu(1 / np.sqrt(1 + steps.damping * extra))
 
         def rest(u: Parameters) -> Parameters:
             tied = np.full_like(u.lengthscale, u.lengthscale.mean())
             return u._replace(
                 inducing=u.inducing * inducing,
                 lengthscale=kernel * (u.lengthscale if free.ard else tied),
-                variance=kernel * u.variance,
+                variance=free.variance * kernel * u.variance,
                 mean=free.mean * u.mean / np.sqrt(weight),
                 noise=free.noise * steps.noise * u.noise,
             )

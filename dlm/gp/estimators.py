@@ -1,6 +1,5 @@
 """The sparse GP estimators for real targets, two classes and counts."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,6 @@ from dlm._estimator import TwoClassMixin
 from dlm._public import public
 from dlm.gp import bernoulli, likelihoods, poisson
 from dlm.gp.base import SparseGP
-from dlm.gp.gradient import Problem, mean_loss
 from dlm.gp.objectives import resists_outliers
 from dlm.gp.regression import GaussianRegression, Regression
 from dlm.gp.sparse import Parameters, blocks
@@ -66,10 +64,13 @@ class SparseGPRegressor(GaussianRegression, SparseGP):
     _bounds = (*_NUMERIC_LOSSES, losses.Miss)
 
     def _target(self, y: Any, n_rows: int, n_scaling: int) -> Target:
-        robust = self.objective == "dlm" and resists_outliers(self._checked_loss())
-        return gaussian_target(self, _tables.real_target(y, n_rows), n_scaling, robust)
+        y = _tables.real_target(y, n_rows)
+        return gaussian_target(self, y, n_scaling, self._resists_outliers())
 
-    def _finish(self, p: Parameters, X: Array, target: Target) -> None:
+    def _resists_outliers(self) -> bool:
+        return self.objective == "dlm" and resists_outliers(self._checked_loss())
+
+    def _finish(self, p: Parameters, target: Target) -> None:
         self._keep_noise(target.unit**2 * p.noise)
 
 
@@ -78,8 +79,15 @@ class SparseGPRegressor(GaussianRegression, SparseGP):
 class SparseGPPoissonRegressor(Regression, SparseGP):
     """A sparse Gaussian process for counts: y is Poisson, with a rate that is a function of f.
 
-    It trains on the log and squared losses. The :ref:`shared settings <sparse-gp-settings>`
-    apply, and this:
+    It trains on the log and squared losses; the second is taken in units of the variance of y.
+    The default schedule has two special cases, in which a Poisson ELBO would take noise for signal:
+
+    - For the squared loss, the ELBO is divided by the dispersion of the counts. DLM then moves only
+      the means, since that loss would leave the latent variance free to inflate them.
+    - If three quarters of the counts are 10 or more, and their variance is above twice their mean,
+      a regression on their logarithms sets the kernel (for the exp link), which DLM then holds.
+
+    The :ref:`shared settings <sparse-gp-settings>` apply, and this:
 
     Parameters
     ----------
@@ -101,19 +109,6 @@ class SparseGPPoissonRegressor(Regression, SparseGP):
     def _target(self, y: Any, n_rows: int, n_scaling: int) -> Target:
         self.link_ = _arguments.choice("link", self.link, poisson.LINKS)
         return Target(self._likelihood(), _tables.count_target(y, n_rows))
-
-    def _finish(self, p: Parameters, X: Array, target: Target) -> None:
-        rate, stride = self._likelihood().expected_rate, -(-len(X) // 20_000)
-        rates = Problem(self.kernel_, lambda y, mean, var, noise: rate(mean, var), kl_weight=0)
-        predicted = mean_loss(rates, p, X[::stride], target.values[::stride])
-        if self.quantile_ is None and predicted > 2 * (observed := target.values.mean()) + 1:
-            warnings.warn(
-                f"The predicted means average {predicted:.3g}, but the counts average "
-                f"{observed:.3g}. To fit many zeros or a long tail, the model made its latent "
-                "variance large, which inflates the mean; probabilities and intervals may still "
-                "be good. For means, use link='softplus' or loss='squared'.",
-                stacklevel=4,
-            )
 
     def _likelihood(self) -> poisson.Poisson:
         return poisson.LINKS[self.link_]

@@ -20,6 +20,7 @@ from dlm.gp.gibbs import GibbsLoss, refuse_unless_median
 from dlm.gp.grid import Grid
 from dlm.gp.likelihoods import Array, Gaussian
 from dlm.gp.regression import GaussianRegression
+from dlm.gp.review import review
 from dlm.gp.sparse import blocks
 from dlm.gp.start import gaussian_target, starting_prior, stationary_scaling
 
@@ -32,7 +33,8 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
     r"""Gaussian process regression with no approximation, for up to 3,000 rows.
 
     Time grows with the cube of the rows. Inputs and target are standardized internally; every
-    value that you pass or read back is in your own units. See :ref:`ch-gp-bounds`.
+    value that you pass or read back is in your own units. See :ref:`ch-gp-bounds`. A fit gives
+    the same warnings as a :ref:`sparse one <sparse-gp-settings>`.
 
     Parameters
     ----------
@@ -100,12 +102,13 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the rows of X. If this fails or is interrupted, the model stays as it was."""
         with draft_of(self) as draft, one_thread():
-            draft._fit(X, y, None)
+            review(draft, *draft._fit(X, y, None)[:2], refit=True)
         return self
 
     def _fit_for_bound(self, X: Any, y: Any, task: Task) -> Evidence:
         with one_thread():
-            grid = self._fit(X, y, task)
+            inputs, y, grid = self._fit(X, y, task)
+            review(self, inputs, y, refit=False)
         y, mean, var = (part[task.n_prior :] for part in (y, *self.predict_latent(X)))
         empirical = GibbsLoss(task.loss, Gaussian(), self.noise_variance_).upper(y, mean, var)
         return Evidence(empirical, self.kl_, grid.charges, grid.notes)
@@ -126,7 +129,7 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
         self.point_trained_ = on_bound and not isinstance(loss, losses.Log)
         return loss
 
-    def _fit(self, X: Any, y: Any, task: Task | None) -> Grid:
+    def _fit(self, X: Any, y: Any, task: Task | None) -> tuple[Array, Array, Grid]:
         loss = self._checked_loss(task)
         self.kernel_ = _arguments.choice("kernel", self.kernel, kernels.PROFILES)
         X = _tables.inputs(self, X, reset=True)
@@ -136,7 +139,8 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
                 f"cube; got {len(X):,}. Use SparseGPRegressor."
             )
         n_scaling = task.n_prior if task else len(X)
-        target = gaussian_target(self, _tables.real_target(y, len(X)), n_scaling)
+        y = _tables.real_target(y, len(X))
+        target = gaussian_target(self, y, n_scaling)
         center, unit = stationary_scaling(X, n_scaling)
         lengthscale, variance, mean = starting_prior(self, target, n_scaling, unit)
         free = Free(
@@ -149,7 +153,12 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
         with progress_bar(stages * budget, "ExactGPRegressor", self.verbose) as bar:
             fit = exact_training.fit(
                 exact_training.Plan(
-                    self.kernel_, free, budget, self.objective == "bound", self.posterior == "free"
+                    self.kernel_,
+                    free,
+                    budget,
+                    self.objective == "bound",
+                    self.posterior == "free",
+                    self.lengthscale is None,
                 ),
                 Settings(lengthscale, variance, target.noise),
                 _scaling.scaled(X, center, unit),
@@ -168,7 +177,10 @@ class ExactGPRegressor(GaussianRegression, BaseEstimator):
         self.q_mean_, self.q_factor_ = fit.posterior
         self.objective_, self.kl_ = float(fit.objective), float(fit.kl)
         self.n_iter_, self.converged_ = fit.evaluations, bool(fit.converged)
-        return fit.grid
+        return X, y, fit.grid
+
+    def _resists_outliers(self) -> bool:
+        return False
 
     def predict_latent(self, X: Any) -> tuple[Array, Array]:
         """The mean and the variance of the latent f at each row, without observation noise."""

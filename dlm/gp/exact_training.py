@@ -15,6 +15,7 @@ from dlm.gp.exact import Settings, Sites, Slopes, Whitened
 from dlm.gp.gibbs import Bound, GibbsLoss
 from dlm.gp.grid import Grid
 from dlm.gp.likelihoods import Array, Gaussian
+from dlm.gp.ripples import shorter_lengthscale
 
 JITTER = 1e-10  # the share of the kernel variance that is added to the noise of the rows
 
@@ -85,6 +86,7 @@ class Plan(NamedTuple):
     budget: int  # for each stage
     on_bound: bool
     free_form: bool
+    seeks_lengthscale: bool  # whether training may begin at a shorter one than it is given
 
 
 class Fit(NamedTuple):
@@ -97,6 +99,24 @@ class Fit(NamedTuple):
     objective: float
     evaluations: int
     converged: bool
+
+
+def _better_start(plan: Plan, start: Settings, X: Array, y: Array) -> Settings:
+    """The start, or one with shorter length scales if a quick signal makes it win a short race."""
+    searching = plan.seeks_lengthscale and plan.free.kernel
+    shorter = shorter_lengthscale(X, y, start.lengthscale, plan.free.ard) if searching else None
+    if shorter is None:
+        return start
+    rows = np.random.default_rng(0).permutation(len(y))[:600]
+    evidence = partial(
+        value_and_gradient, lambda K, v: exact.evidence_loss(K, y[rows], v), plan.kernel, X[rows]
+    )
+
+    def reached(s: Settings) -> float:
+        return train(evidence, s, plan.free, 15, lambda: None)[1].value
+
+    rival = start._replace(lengthscale=shorter)
+    return rival if reached(rival) < reached(start) - 0.005 else start
 
 
 def fit(
@@ -127,7 +147,8 @@ def fit(
         return s
 
     first = slice(k or None)
-    s = run(on_rows(lambda K, v: exact.evidence_loss(K, y[first], v), X[first]), start, free)
+    s = _better_start(plan, start, X[first], y[first])
+    s = run(on_rows(lambda K, v: exact.evidence_loss(K, y[first], v), X[first]), s, free)
     noise = s.noise
     if certified and not k and free.noise and isinstance(task.loss, losses.Log):
         noise = grid.noise(noise, start.noise)

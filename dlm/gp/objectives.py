@@ -26,6 +26,16 @@ def gibbs_loss(likelihood: Likelihood) -> RowLoss:
     return row_loss
 
 
+def tempered(loss: RowLoss, dispersion: float) -> RowLoss:
+    """The same loss, for rows that tell so many times less than the likelihood supposes."""
+
+    def row_loss(y: Array, mean: Array, var: Array, noise: float) -> Terms:
+        terms = loss(y, mean, var, noise)
+        return _chain(terms.value / dispersion, 1 / dispersion, terms)
+
+    return row_loss
+
+
 def clipped(loss: RowLoss, low: Array, high: Array) -> RowLoss:
     """The same loss, for a target that is first moved into [low, high]."""
     return lambda y, mean, var, noise: loss(np.clip(y, low, high), mean, var, noise)

@@ -15,6 +15,16 @@ def _typical_rate(y: Array) -> Array:
     return (y.sum() + 0.5) / len(y) if len(y) else np.ones(())
 
 
+def are_spread(y: Array) -> bool:
+    """Whether the counts vary far more than they would at one rate."""
+    return bool(len(y) and y.var() > 2 * y.mean())
+
+
+def are_large(y: Array) -> bool:
+    """Whether they are also so large that their logarithms are nearly real numbers."""
+    return are_spread(y) and bool(np.quantile(y, 0.25) >= 10)
+
+
 class Poisson(ABC):
     """y ~ Poisson(rate(f)), for an increasing link `rate`."""
 
@@ -129,6 +139,8 @@ class PoissonExp(Poisson):
         return Terms(y * mean - average - special.gammaln(y + 1), y - average, -average / 2)
 
     def start(self, y: Array) -> tuple[float, float]:
+        if are_large(y):
+            return float(np.log(y + 0.5).mean()), float(np.log(y + 0.5).var())
         return float(np.log(_typical_rate(y))), 1.0
 
 

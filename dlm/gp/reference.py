@@ -6,6 +6,7 @@ The quadrature has fixed nodes, so it suits latent variances up to about 4 and c
 about 30; the estimators have no such limit.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from jax import Array, nn
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln, log_ndtr, logsumexp
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 from dlm.gp.base import SparseGP
 from dlm.gp.sparse import JITTER, Parameters
 
@@ -40,6 +41,16 @@ def parameters(model: Any) -> Parameters:
     return model._parameters()
 
 
+def _array(rows: Any) -> Any:
+    return rows if isinstance(rows, Array) else _arrays.floats(rows)
+
+
+def _vectors(y: Any, mean: Any, var: Any) -> Iterator[Any]:
+    """A column is read as a vector, or it would meet every row of the others."""
+    arrays = map(_array, (y, mean, var))
+    return (a[:, 0] if a.shape[1:] == (1,) else a for a in arrays)
+
+
 def covariance(kernel: str, p: Parameters, A: Any, B: Any) -> Array:
     """The kernel matrix between the rows of A and the rows of B."""
     r2 = jnp.sum(((A[:, None, :] - B[None, :, :]) / p.lengthscale[None, None, :]) ** 2, axis=-1)
@@ -54,7 +65,7 @@ def covariance(kernel: str, p: Parameters, A: Any, B: Any) -> Array:
 
 def marginals(p: Parameters, X: Any, *, kernel: str = "rbf") -> tuple[Array, Array]:
     """The mean and variance of f at each row of X."""
-    U = p.inducing
+    U, X = p.inducing, _array(X)
     G = jnp.linalg.cholesky(covariance(kernel, p, U, U) + JITTER * p.variance * jnp.eye(len(U)))
     b = solve_triangular(G, covariance(kernel, p, U, X), lower=True)  # a column for each row
     var = p.variance - jnp.sum(b**2, axis=0) + jnp.sum((jnp.triu(p.q_factor) @ b) ** 2, axis=0)
@@ -90,12 +101,14 @@ def gibbs_loss(likelihood: str, y: Any, mean: Any, var: Any, noise: Any = 0.0) -
     `likelihood` is "gaussian" (with variance `noise`), "probit", "logit", or the Poisson link
     "exp" or "softplus".
     """
+    y, mean, var = _vectors(y, mean, var)
     log_p, weight = _on_nodes(likelihood, y, mean, var, noise)
     return -jnp.sum(weight * log_p, axis=1)
 
 
 def bayes_loss(likelihood: str, y: Any, mean: Any, var: Any, noise: Any = 0.0) -> Array:
     r""":math:`-\log \mathbb{E}\, p(y \mid f)` for each row."""
+    y, mean, var = _vectors(y, mean, var)
     if likelihood == "gaussian":
         return -log_likelihood(likelihood, y, mean, var + noise)
     if likelihood == "probit":

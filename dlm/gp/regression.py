@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 from scipy import special
-from sklearn.base import RegressorMixin
 
 from dlm import _arguments, _tables
+from dlm._estimator import Regressor
 from dlm.gp import likelihoods
 from dlm.gp.likelihoods import Array
 
 
-class Regression(RegressorMixin):
+class Regression(Regressor):
     """Predictions for a numeric y, from its moments and quantiles given the latent Gaussian."""
 
     predict_latent: Callable[[Any], tuple[Array, Array]]

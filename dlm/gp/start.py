@@ -60,7 +60,8 @@ def starting_prior(
         variance = _arguments.positive("kernel_variance", model.kernel_variance) / target.unit**2
     lengthscale = np.full(D, np.sqrt(D))
     if model.lengthscale is not None:
-        given = [_arguments.positive("lengthscale", v) for v in np.ravel(model.lengthscale)]
+        given = _arguments.several(model.lengthscale)
+        given = [_arguments.positive("lengthscale", value) for value in given]
         if len(given) not in (1, D):
             raise ValueError(f"lengthscale needs 1 or {D} values for this X; got {len(given)}.")
         lengthscale = given / unit

@@ -12,8 +12,9 @@ from dlm.gp.coordinates import ADAM, BOLD, GENTLE, Free
 from dlm.gp.gibbs import Bound, GibbsLoss
 from dlm.gp.gradient import Problem, mean_loss
 from dlm.gp.grid import COARSE, Grid
-from dlm.gp.likelihoods import Array, Likelihood
-from dlm.gp.poisson import Poisson
+from dlm.gp.likelihoods import Array, Gaussian, Likelihood
+from dlm.gp.poisson import Poisson, PoissonExp, are_large, are_spread
+from dlm.gp.ripples import shorter_lengthscale
 from dlm.gp.sparse import Anchor, Parameters
 from dlm.gp.training import Fit
 
@@ -31,6 +32,7 @@ class Trainer:
     beta: float
     scheduled: bool
     free: Free
+    seeks_lengthscale: bool  # whether training may begin at a shorter one than it is given
     budget: int
     batch_size: int
     tol: float
@@ -40,20 +42,78 @@ class Trainer:
 
     def fit(self, p: Parameters, X: Array, y: Array) -> Fit:
         """Train from the prior p: on the ELBO, and then on the objective."""
+        last, free = self._last_budget(y), self.free
+        first = self.budget - last
         gibbs = objectives.gibbs_loss(self.likelihood)
         if self.objective == "dlm" and objectives.resists_outliers(self.loss):
             gibbs = objectives.clipped(gibbs, *_scaling.fences(y))  # or they would ruin the start
-        elbo = Problem(self.kernel, gibbs, 1 / len(y), self.free.kernel or self.free.inducing)
-        used, last = 0, self._last_budget(y)
-        if last == self.budget and self.objective == "dlm" and isinstance(self.loss, losses.Log):
+        elbo = Problem(self.kernel, gibbs, 1 / len(y), free.kernel or free.inducing)
+        guided = first > 0 and self.objective == "dlm" and isinstance(self.likelihood, Poisson)
+        if guided and not isinstance(self.loss, losses.Log):
+            p, used = self._for_mean_counts(elbo, first, p, X, y)
+            free = Free(mean=free.mean, factor=False)
+        elif guided and isinstance(self.likelihood, PoissonExp) and are_large(y):
+            free = free._replace(variance=False)
+            p, used = self._for_large_counts(elbo, first, free, p, X, y)
+            free = free._replace(kernel=False)
+        elif first > 0:
+            p = training.start_posterior(elbo, self._better_start(elbo, free, p, X, y), X, y)
+            p, _, used, _ = self._run(elbo, first, free, p, X, y)
+        elif self.objective == "dlm" and isinstance(self.loss, losses.Log):
             direct = objectives.direct_loss(self.likelihood, self.loss, self.unit)
-            p = training.start_wide(elbo._replace(loss=direct), p, X, y, last)
+            p = self._better_start(elbo, free, p, X, y)
+            p, used = training.start_wide(elbo._replace(loss=direct), p, X, y, last), 0
         else:
-            p = training.start_posterior(elbo, p, X, y)
-        if last < self.budget:
-            p, _, used, _ = self._run(elbo, self.budget - last, self.free, p, X, y)
-        fit = self._last_stage(p, X, y, last)
+            p = training.start_posterior(elbo, self._better_start(elbo, free, p, X, y), X, y)
+            used = 0
+        fit = replace(self, free=free)._last_stage(p, X, y, last)
         return fit._replace(evaluations=used + fit.evaluations)
+
+    def _better_start(
+        self, elbo: Problem, free: Free, p: Parameters, X: Array, y: Array
+    ) -> Parameters:
+        """p, or p with shorter length scales if a quick signal makes them win a short race."""
+        searching = self.seeks_lengthscale and free.kernel
+        shorter = shorter_lengthscale(X, y, p.lengthscale, free.ard) if searching else None
+        if shorter is None:
+            return p
+        stride = -(-len(y) // 2000)
+        X, y = X[::stride], y[::stride]
+        stage = training.Stage(elbo._replace(kl_weight=1 / len(y)), 20)
+
+        def reached(start: Parameters) -> float:
+            start = training.start_posterior(stage.problem, start, X, y)
+            return training.full_batch(stage, free, start, X, y, 0.0, lambda: None).objective
+
+        rival = p._replace(lengthscale=shorter)
+        return rival if reached(rival) < reached(p) - 0.005 else p
+
+    def _for_large_counts(
+        self, elbo: Problem, budget: int, free: Free, p: Parameters, X: Array, y: Array
+    ) -> tuple[Parameters, int]:
+        """Regress on the logarithms. A Poisson ELBO would take every misfit for signal."""
+        elbo = elbo._replace(loss=objectives.gibbs_loss(Gaussian()))
+        logs, free = np.log(y + 0.5), free._replace(noise=True)
+        p = self._better_start(elbo, free, p._replace(noise=0.3 * logs.var() + 1e-5), X, logs)
+        fit = self._run(elbo, budget, free, training.start_posterior(elbo, p, X, logs), X, logs)
+        return fit.parameters, fit.evaluations
+
+    def _for_mean_counts(
+        self, elbo: Problem, budget: int, p: Parameters, X: Array, y: Array
+    ) -> tuple[Parameters, int]:
+        """Quasi-Poisson regression, whose dispersion is estimated again halfway."""
+        assert isinstance(self.likelihood, Poisson)
+        means, used = np.full(len(y), y.mean()), 0
+        for share in filter(None, (budget // 2, budget - budget // 2)):
+            dispersion = max(np.sum((y - means) ** 2) / max(means.sum(), 1), 1)
+            quasi = elbo._replace(loss=objectives.tempered(elbo.loss, dispersion))
+            if not used:
+                p = self._better_start(quasi, self.free, p, X, y)
+                p = training.start_posterior(quasi, p, X, y)
+            fit = self._run(quasi, share, self.free, p, X, y)
+            p, used = fit.parameters, used + fit.evaluations
+            means = self.likelihood.expected_rate(*sparse.marginals(self.kernel, p, X)).value
+        return p, used
 
     def fit_for_bound(
         self, start: Parameters, X: Array, y: Array, task: Task
@@ -98,8 +158,8 @@ class Trainer:
     def _last_budget(self, y: Array) -> int:
         if self.objective == "elbo" or not self.scheduled:
             return self.budget
-        overdispersed = isinstance(self.likelihood, Poisson) and y.var() > 2 * y.mean()
-        if self.objective == "bound" or overdispersed:
+        spread = isinstance(self.likelihood, Poisson) and are_spread(y)
+        if self.objective == "bound" or (spread and isinstance(self.loss, losses.Log)):
             return max(1, int(training.DLM_SHARE * self.budget))
         return training.dlm_budget(len(y), self.batch_size, self.budget)
 
@@ -119,6 +179,8 @@ class Trainer:
         )
         if self.objective == "dlm":
             direct = objectives.direct_loss(self.likelihood, self.loss, self.unit)
+            if isinstance(self.likelihood, Poisson) and isinstance(self.loss, losses.Squared):
+                direct = objectives.tempered(direct, max(y.var(), 1))  # as if y were standardized
             problem = problem._replace(loss=direct)
         if self.objective == "bound":
             gibbs = GibbsLoss(self.loss, self.likelihood, p.noise, self.unit)

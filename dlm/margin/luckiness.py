@@ -63,6 +63,7 @@ def level(X: Any, margin: float, *, bias: bool = True) -> int:
     refused at once for more than 15 rows in general, or 58 in a plane; without a bias, a plane
     allows 255.
     """
+    bias = _arguments.flag("bias", bias)
     rows, size = _unit_rows(X, bias)
     hint = "Rows that no hyperplane separates have no margin, and so no level."
     least = _arguments.number("margin", margin, _RESOLUTION * size, math.inf, "(]", hint) / size

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from dlm import _arguments, _tables, losses
+from dlm import _arguments, _arrays, _tables, losses
 from dlm._estimator import TwoClassMixin, draft_of, one_thread
 from dlm._progress import progress_bar
 from dlm._public import public
@@ -58,6 +59,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
     feature_range : pair (low, high) or None
         The values that map to -1 and 1; each is a number, or has one for each input. By default,
         each input's least and greatest value. An input whose two ends are equal maps to 0.
+        For a certificate, do not take a given range from X.
     max_iter : int or None
         The budget. None means 500 evaluations in each of the two searches for each T, or
         20,000 steps in the dual. Each evaluation or step takes a few passes over X.
@@ -168,7 +170,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
 
     def _votes(self) -> list[int]:
         given = VOTES if self.n_votes is None else self.n_votes
-        votes = sorted({_arguments.integer("n_votes", T) for T in np.array(given, object).flat})
+        votes = sorted({_arguments.integer("n_votes", T) for T in _arguments.several(given)})
         if not votes or any(T % 2 == 0 or T > _MOST_VOTES for T in votes):
             raise ValueError(
                 f"n_votes must be an odd number below {_MOST_VOTES:,}, or a list of them; got "
@@ -180,9 +182,9 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
         if self.feature_range is None:
             return np.array([X.min(axis=0), X.max(axis=0)])
         try:
-            low, high = (
-                np.broadcast_to(np.asarray(e, float), X.shape[1]) for e in self.feature_range
-            )
+            ends = self.feature_range
+            ends = ends.to_numpy() if isinstance(ends, pd.DataFrame) else ends
+            low, high = (np.broadcast_to(_arrays.floats(end), X.shape[1]) for end in ends)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 "feature_range must be a pair (low, high). Each is a number, or one number for "

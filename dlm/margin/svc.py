@@ -157,7 +157,7 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
         """The rows in each of the prior's SVMs, or 0 if it has none."""
         block = min(_arguments.integer("block_size", self.block_size), n_rows - n_prior)
         sizes = {"split": n_prior, "small_svm": block, "full_svm": n_rows - n_prior}
-        size = sizes.get(self.prior, 0)
+        size = sizes.get(str(self.prior), 0)
         if n_rows > _MOST_ROWS or size > _MOST_SVM_ROWS:
             raise ValueError(
                 f"PACBayesSVC takes {_MOST_ROWS:,} rows, and {_MOST_SVM_ROWS:,} in one SVM; this "
@@ -185,6 +185,5 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
 def _grid(name: str, values: Any) -> Array:
     if np.size(values) == 0:
         raise ValueError(f"{name} is empty. Pass one positive number, or several to choose from.")
-    return np.unique(
-        [_arguments.number(name, v, 1e-12, 1e12, "[]") for v in np.ravel(values).tolist()]
-    )
+    given = _arguments.several(values)
+    return np.unique([_arguments.number(name, v, 1e-12, 1e12, "[]") for v in given])

@@ -57,7 +57,9 @@ def svm_path(gram: Array, y: Array, regularizations: Array) -> list[Solution]:
     solutions = []
     for lam in regularizations:
         top = 1 / (lam * n)
-        fit = SVC(kernel="precomputed", C=2 * top).fit(signed, labels, sample_weight=heavy)
+        # It needs no seed, but without one it draws from NumPy's global stream.
+        solver = SVC(kernel="precomputed", C=2 * top, random_state=0)
+        fit = solver.fit(signed, labels, sample_weight=heavy)
         alpha = np.zeros(n + 1)
         alpha[fit.support_] = np.clip(fit.dual_coef_[0] / 2, 0, top)
         margins, alpha = (signed @ alpha)[:n], alpha[:n]

@@ -1,14 +1,16 @@
 """A certificate for the miss rate of a smoothed path, :prf:ref:`cor-mean-path`."""
 
 import math
+import warnings
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlm import _arguments, bounds
+from dlm import _arguments, _overlap, bounds
 from dlm.bounds.certificate import Certificate
 from dlm.sde import inputs
 from dlm.sde.chain import Problem, problem_of
+from dlm.sde.compiled import arrays_of
 from dlm.sde.model import Model
 from dlm.sde.posterior import Posterior
 from dlm.sde.smoother import minimize
@@ -63,8 +65,9 @@ def certify(
     Every row is both fitted and counted. The certificate's `model` is a :class:`Posterior`,
     `bound` is for its mean path, and `gibbs_bound` is for a drawn path. Fix `model`, `span`, `dt`
     and `tolerance` before seeing the rows. To choose among G settings listed beforehand, pass
-    ``delta / G``. Random times count as part of the rows, so do not take `span` from them. The
-    other arguments are as in :func:`smooth`, but y may not hold NaN.
+    ``delta / G``. Random times count as part of the rows, so do not take `span` from them, nor
+    ``initial_mean`` from the first y. The other arguments are as in :func:`smooth`, but y may not
+    hold NaN.
 
     Parameters
     ----------
@@ -81,14 +84,20 @@ def certify(
         nothing, as the bound holds for all posteriors at once. If the model overstates the noise
         of y, a temperature below 1 can do better.
     """
-    occasion, assumption = _SAMPLING[_arguments.choice("sampling", sampling, _SAMPLING)]
+    sampling = _arguments.choice("sampling", sampling, _SAMPLING)
+    occasion, assumption = _SAMPLING[sampling]
+    times, y = (
+        inputs.finite("times", times),
+        inputs.floats("y", y),
+    )  # copies
     tolerance = _arguments.distance("tolerance", tolerance)
     delta = _arguments.failure_probability(delta)
     heats = [2.0**k for k in range(25)] if temperature is None else [temperature]
     problem = problem_of(model, times, y, span, dt, whole=True)
     if not (n := len(problem.y)):
         raise ValueError("A certificate needs at least one observation; got none.")
-    _require_plausible(sampling, np.sort(inputs.finite("times", times).ravel()), problem)
+    _require_plausible(sampling, np.sort(times.ravel()), problem)
+    suspect = _leaks(model, problem.y, None if sampling == "fixed" else times.reshape(-1, 1))
 
     tried: list[tuple[float, float, Posterior]] = []
     start = None
@@ -126,11 +135,32 @@ def certify(
             "KL, in nats": posterior.kl,
             "Confidence, in nats": math.log(2 * math.sqrt(n) / delta),
         },
-        assumptions=(assumption, _SETTINGS, *[degree] * (not approximate)),
+        assumptions=(assumption, _SETTINGS, *suspect, *[degree] * (not approximate)),
         notes=(*_NOTES, *[_BETWEEN] * (sampling == "fixed"), *[_QUADRATURE] * approximate),
         occasion=occasion,
         approximate=approximate,
     )
+
+
+def _leaks(model: Model, y: np.ndarray, random_times: np.ndarray | None) -> tuple[str, ...]:
+    """Refuse a model that holds the rows. If a match may be innocent, warn, and assume so."""
+    counted = [y] if random_times is None else [y, random_times]
+    if any(_overlap.copies_numbers(held, part) for held in arrays_of(model) for part in counted):
+        raise ValueError(
+            "The drift reads an array that was taken from these observations or their random "
+            "times, so the prior has seen the rows that the bound counts. Use other data."
+        )
+    start = model.observation_matrix @ model.initial_mean
+    if not (start.any() and (start == y).all(axis=1).any()):
+        return ()
+    if _overlap.is_untypable(start).any():
+        raise ValueError(
+            "initial_mean was taken from y, so the prior has seen a row that the bound counts. "
+            "Drop that row from times and y, or fix it beforehand with a wide initial_cov."
+        )
+    void = "initial_mean was fixed without these rows, or else this certificate is void"
+    warnings.warn(f"initial_mean equals a row of y. The bound assumes that {void}.", stacklevel=3)
+    return (void,)
 
 
 def _require_plausible(sampling: str, times: np.ndarray, problem: Problem) -> None:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import lapack
 
 from dlm.sde import inputs
 from dlm.sde.compiled import drift_of, over_steps
@@ -32,7 +33,7 @@ class Problem(NamedTuple):
     dt: float
     steps: np.ndarray  # the grid point of each row
     y: np.ndarray  # zero where it is missing
-    precision: np.ndarray  # of each row's noise, with zeros for the missing numbers
+    patterns: list[tuple[np.ndarray, np.ndarray]]  # some rows, and the columns that they all have
     constant: float  # of the negative log likelihood
     J: np.ndarray  # at each grid point, that is x'Jx / 2 - j'x and a constant
     j: np.ndarray
@@ -59,23 +60,36 @@ def apply(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return (matrices @ vectors[..., None])[..., 0]
 
 
+def _patterns(y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Rows that miss the same numbers share one noise matrix, so none is kept for each row."""
+    kinds, kind, counts = np.unique(~np.isnan(y), axis=0, return_inverse=True, return_counts=True)
+    groups = np.split(np.argsort(kind.ravel(), kind="stable"), np.cumsum(counts))[:-1]
+    return [(rows, seen) for rows, seen in zip(groups, kinds, strict=True) if seen.any()]
+
+
+def _whitening(model: Model, seen: np.ndarray) -> np.ndarray:
+    """The inverse Cholesky factor of the noise of these columns."""
+    return lapack.dtrtri(np.linalg.cholesky(model.observation_cov[seen][:, seen]), lower=1)[0]
+
+
 def problem_of(model: Model, times: Any, y: Any, span: Any, dt: Any, whole: bool) -> Problem:
     """Check the input, and gather the rows at their grid points."""
     drift = drift_of(model)
-    H, R, D = model.observation_matrix, model.observation_cov, len(model.initial_mean)
+    H, D = model.observation_matrix, len(model.initial_mean)
     rule, grid = rule_for(D, model.drift_degree), inputs.grid(span, dt, D)
     steps = inputs.nearest(grid, times)
     y = inputs.rows(y, len(steps), len(H), whole=whole)
-    seen, y = ~np.isnan(y), np.nan_to_num(y)
-    both = seen[:, :, None] & seen[:, None, :]
-    padded = np.where(both, R, np.eye(len(R)))
-    precision = np.linalg.inv(padded) * both
-    constant = (np.linalg.slogdet(padded)[1].sum() + seen.sum() * np.log(2 * np.pi)) / 2
-    J, j = np.zeros((len(grid), D, D)), np.zeros((len(grid), D))
-    np.add.at(J, steps, H.T @ precision @ H)
-    np.add.at(j, steps, apply(precision, y) @ H)
+    patterns, y = _patterns(y), np.nan_to_num(y)
+    J, j, constant = np.zeros((len(grid), D, D)), np.zeros((len(grid), D)), 0.0
+    for rows, seen in patterns:
+        whiten = _whitening(model, seen)
+        design = whiten @ H[seen]
+        points, counts = np.unique(steps[rows], return_counts=True)
+        J[points] += counts[:, None, None] * (design.T @ design)
+        np.add.at(j, steps[rows], y[rows][:, seen] @ whiten.T @ design)
+        constant -= len(rows) * np.sum(np.log(np.diag(whiten) / np.sqrt(2 * np.pi)))
     dt = inputs.spacing(grid)
-    return Problem(model, drift, rule, grid, dt, steps, y, precision, constant, J, j)
+    return Problem(model, drift, rule, grid, dt, steps, y, patterns, constant, J, j)
 
 
 def _forward(dt: Any, moments: Any, A: Any, b: Any, C: Any) -> Any:
@@ -129,8 +143,9 @@ def evaluate(problem: Problem, chain: Chain) -> Fit:
         kl += _gaussian_kl(0 * chain.m0, chain.C, model.diffusion_cov * dt) + dt * energy.sum()
     except np.linalg.LinAlgError:
         kl = np.inf
-    residual = problem.y - m[problem.steps] @ H.T
-    squares = np.sum(residual * apply(problem.precision, residual)) + np.sum(problem.J * S)
+    residual, squares = problem.y - m[problem.steps] @ H.T, np.sum(problem.J * S)
+    for rows, seen in problem.patterns:
+        squares += np.sum((residual[rows][:, seen] @ _whitening(model, seen).T) ** 2)
     misfit = float(problem.constant + squares / 2)
     objective = kl + misfit / problem.temperature
     objective = float(objective) if np.isfinite(objective) else np.inf

@@ -4,8 +4,8 @@ A loop runs in blocks of one length. So the length of the grid causes no new com
 memory for quadrature stays small, and Ctrl-C acts between two blocks.
 """
 
+import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,56 +14,78 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
+from dlm import _tracing
 from dlm.sde.model import Model
 
 BLOCK = 256
-
-
-@dataclass(frozen=True, eq=False)
-class _Stamped:
-    """A function with a record of what it computes.
-
-    JAX caches by the function alone, and would miss a change in a global variable that it reads.
-    """
-
-    function: Callable[..., Any]
-    stamp: tuple[bytes, ...]
-
-    def __eq__(self, other: Any) -> bool:
-        """By identity, since a callable object may hold arrays and have no usable equality."""
-        same = isinstance(other, _Stamped) and self.function is other.function
-        return same and self.stamp == other.stamp
-
-    def __hash__(self) -> int:
-        return hash(self.stamp)
-
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
-        value = self.function(*arguments, **keywords)
-        return jnp.asarray(value, dtype=float).reshape(-1)
+_TIMES = "t", "time", "_t"
+_ORDER = "It takes two arguments, and unlike in SciPy's solve_ivp the state comes first."
 
 
 def drift_of(model: Model) -> Partial:
     """The drift, checked, in a form that can be an argument of compiled code."""
     if not isinstance(model, Model):
         raise TypeError(f"model must be a dlm.sde.Model, such as lorenz63(); got {model!r}.")
-    f = model.drift
-    f, args, keywords = (f.func, f.args, f.keywords) if isinstance(f, Partial) else (f, (), {})
+    f, args, keywords = _unbound(model.drift)
+    traced = _traced(model)
+    return Partial(_as_vector, Partial(_tracing.stamped(f, traced), *args, **keywords))
+
+
+def arrays_of(model: Model) -> list[np.ndarray]:
+    """The arrays that the drift reads, besides its two arguments."""
+    held = [*jax.tree.leaves(_unbound(model.drift)[1:]), *_tracing.constants(_traced(model))]
+    return [np.asarray(array) for array in held]
+
+
+def _unbound(f: Any) -> tuple[Callable[..., Any], tuple, dict]:
+    return (f.func, f.args, f.keywords) if isinstance(f, Partial) else (f, (), {})
+
+
+def _as_vector(drift: Any, x: Any, t: Any) -> Any:
+    return drift(x, t).reshape(-1)
+
+
+def _traced(model: Model) -> Any:
+    f, args, keywords = _unbound(model.drift)
+    x, t = model.initial_mean, np.float64(0)
     try:
-        with jax.enable_x64(True):
-            trace = jax.make_jaxpr(lambda *a, **k: jnp.asarray(f(*a, **k)))
-            traced = trace(*args, model.initial_mean, np.float64(0), **keywords)
-    except TypeError as error:
+        traced = _tracing.trace(f, *args, x, t, **keywords)
+    except (TypeError, IndexError, ValueError) as error:
         raise TypeError(
-            "JAX could not trace drift(x, t). It must take two arguments, and use jax.numpy in "
-            "place of numpy or math, and jax.numpy.where in place of if."
+            f"JAX could not trace drift(x, t). {_ORDER} It must return the drift and leave x as it "
+            "is. Use jax.numpy in place of numpy or math, and jax.numpy.where in place of if."
         ) from error
-    if np.prod(shape := traced.out_avals[0].shape) != len(model.initial_mean):
+    if np.prod(shape := traced.out_avals[0].shape) != len(x):
         raise ValueError(
-            f"drift must return {len(model.initial_mean)} numbers, one for each entry of "
-            f"initial_mean; got shape {shape}."
+            f"drift must return {len(x)} numbers, one for each entry of initial_mean; got shape "
+            f"{shape}. It is called as drift(x, t). {_ORDER}"
         )
-    stamp = str(traced).encode(), *(np.asarray(constant).tobytes() for constant in traced.consts)
-    return Partial(_Stamped(f, stamp), *args, **keywords)
+    # In one dimension the wrong order runs without an error, so only the names can show it.
+    names = [*_argument_names(model.drift), "", ""]
+    if names[0] in _TIMES and names[1] not in (*_TIMES, "_", ""):
+        raise TypeError(
+            f"drift takes ({names[0]}, {names[1]}), but it is called as drift(x, t). {_ORDER}"
+        )
+    return traced
+
+
+def _argument_names(function: Any) -> list[str]:
+    try:
+        return list(inspect.signature(function).parameters)
+    except ValueError:  # a compiled function has no names
+        return []
+
+
+def by_differences(drift: Any, unit: np.ndarray, x: Any, t: Any) -> Any:
+    """The same drift, with central differences over a small share of `unit` as its derivative.
+
+    Where a root is clipped at zero, JAX's derivative is zero times infinity.
+    """
+    at = jax.lax.stop_gradient(x)
+    step = 1e-5 * unit + 1e-8 * jnp.abs(at)
+    moves = jnp.diag(step)
+    above, below = (jax.vmap(drift, (0, None))(at[None] + h, t) for h in (moves, -moves))
+    return drift(at, t) + ((x - at) / (2 * step)) @ (above - below)
 
 
 @partial(jax.jit, static_argnums=0)

@@ -4,22 +4,22 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from dlm import _arguments
+from dlm import _arguments, _arrays
 
 _MOST_NUMBERS = 5_000_000  # steps times the squared dimension; a fit holds about 25 such arrays
 
 
 def floats(name: str, value: Any) -> np.ndarray:
     """A float64 copy, with NaN where masked. Dates are refused: they would become nanoseconds."""
+    if any(map(callable, value if isinstance(value, list | tuple) else [value])):
+        raise TypeError(
+            f"{name} must be constant numbers, and cannot be a function: only the drift may depend "
+            "on x or t. For noise that grows with the state, model a transform, such as log x."
+        )
     try:
-        array = np.asarray(value)
-        if array.dtype.kind == "O":
-            array = np.where(pd.isna(array), np.nan, array)
-        if array.dtype.kind in "biufO":
-            array = array.astype(float)
-            return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
+        if np.asarray(value := _arrays.unmasked(value)).dtype.kind in "biufO":
+            return _arrays.floats(value).copy()
     except (TypeError, ValueError):
         pass
     raise ValueError(
@@ -31,7 +31,7 @@ def floats(name: str, value: Any) -> np.ndarray:
 def finite(name: str, value: Any) -> np.ndarray:
     array = floats(name, value)
     if not np.isfinite(array).all():
-        raise ValueError(f"{name} must be finite, but it holds NaN or infinity.")
+        raise ValueError(f"{name} must be finite, but it holds NaN, a masked value or infinity.")
     return array
 
 

@@ -19,8 +19,9 @@ class Model:
     r"""The equation :math:`dx = f(x, t)\, dt + \Sigma^{1/2} dW`, seen as :math:`y \sim N(Hx, R)`.
 
     A covariance is a positive definite matrix, the vector of its diagonal, or one number for all
-    of its diagonal. ``dataclasses.replace`` makes a changed copy of a model. A model holds a
-    function, so store the code that makes it, and not a pickle.
+    of its diagonal. It is constant: it cannot depend on x or t. ``dataclasses.replace`` makes a
+    changed copy of a model. A model holds a function, so store the code that makes it, and not a
+    pickle.
 
     Parameters
     ----------
@@ -54,7 +55,8 @@ class Model:
         if not callable(self.drift):
             raise TypeError(f"drift must be a function of (x, t); got {self.drift!r}.")
         if self.drift_degree is not None:
-            _arguments.integer("drift_degree", self.drift_degree, 0)
+            degree = _arguments.integer("drift_degree", self.drift_degree, 0)
+            object.__setattr__(self, "drift_degree", degree)
         mean = np.atleast_1d(inputs.finite("initial_mean", self.initial_mean))
         if mean.ndim != 1 or not mean.size:
             raise ValueError(f"initial_mean must be a number or a vector; got shape {mean.shape}.")

@@ -23,11 +23,12 @@ class Sites(NamedTuple):
 def _filter(shared: Any, moments: Any, J: Any, j: Any, t: Any) -> Any:
     (drift, rule, noise, dt), (m, S) = shared, moments
     S = jnp.linalg.solve(jnp.eye(len(m)) + S @ J, S)
-    x, f, F, c = linearize(drift, rule, m + S @ (j - J @ m), S, t)
+    updated = m + S @ (j - J @ m)
+    x, f, F, c = linearize(drift, rule, updated, S, t)
     moved = x + f * dt
     m = rule.weights @ moved
     spread = moved - m[None]
-    return (m, (spread * rule.weights[:, None]).T @ spread + noise), (F, c)
+    return (m, (spread * rule.weights[:, None]).T @ spread + noise), (F, c, updated)
 
 
 def _along(shared: Any, m: Any, t: Any) -> Any:
@@ -35,21 +36,42 @@ def _along(shared: Any, m: Any, t: Any) -> Any:
     return linearize(drift, rule, m, noise, t)[2:]
 
 
+def _shared(problem: Problem) -> tuple[Any, ...]:
+    return problem.drift, problem.rule, problem.model.diffusion_cov * problem.dt, problem.dt
+
+
+def _filtered(problem: Problem, mean: np.ndarray, cov: np.ndarray) -> list[np.ndarray]:
+    """The drift's linear fit and the filter's mean at each step, from this first state."""
+    J, j = problem.J[:-1] / problem.temperature, problem.j[:-1] / problem.temperature
+    columns = J, j, problem.grid[:-1]
+    block = problem.rule.block
+    return over_steps(_filter, _shared(problem), *columns, carry=(mean, cov), block=block)
+
+
+def _firm_start(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """A narrow first state, where the earliest rows put it. It stands in for a vague one."""
+    model, first = problem.model, problem.J.any(axis=(1, 2)).argmax()
+    precision = np.linalg.inv(model.initial_cov) + problem.J[first]
+    pull = problem.j[first] - problem.J[first] @ model.initial_mean
+    shift = np.linalg.lstsq(precision, pull)[0]
+    return model.initial_mean + shift, model.diffusion_cov * problem.dt
+
+
 def first_sites(problem: Problem, path: np.ndarray | None) -> Sites:
     """Fit the drift along a path or, without one, along a Gaussian filter of the rows."""
-    model, times, block = problem.model, problem.grid[:-1], problem.rule.block
-    shared = problem.drift, problem.rule, model.diffusion_cov * problem.dt, problem.dt
+    model, times = problem.model, problem.grid[:-1]
     if path is None:
-        J, j = problem.J[:-1] / problem.temperature, problem.j[:-1] / problem.temperature
-        start = model.initial_mean, model.initial_cov
-        F, c = over_steps(_filter, shared, J, j, times, carry=start, block=block)
+        F, c, _ = _filtered(problem, model.initial_mean, model.initial_cov)
+        if np.isfinite(c).all():
+            return Sites(F, c, np.zeros_like(F), np.zeros_like(c))
+        _, c, path = _filtered(problem, *_firm_start(problem))
         require_finite(times, c, "The forward filter")
-        return Sites(F, c, np.zeros_like(F), np.zeros_like(c))
-    F, c = over_steps(_along, shared, path[:-1], times, block=block)
+    path = path[: len(times)]
+    F, c = over_steps(_along, _shared(problem), path, times, block=problem.rule.block)
     require_finite(times, c, "The drift along start")
     # A cost holds the chain near the path, as firmly as an unstable drift could push it away.
     L = problem.dt * F.mT @ np.linalg.inv(model.diffusion_cov) @ F
-    return Sites(F, c, L, apply(L, path[:-1]))
+    return Sites(F, c, L, apply(L, path))
 
 
 def target(problem: Problem, fit: Fit) -> Sites:

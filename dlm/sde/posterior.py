@@ -1,6 +1,8 @@
 """The result of smoothing: a Gaussian distribution over paths."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -62,7 +64,7 @@ class Posterior:
 
     def predict(self, times: ArrayLike) -> np.ndarray:
         """The mean of y, with a row for each time."""
-        return self.predict_latent(times)[0]
+        return self.mean[inputs.nearest(self.times, times)] @ self.observation_matrix.T
 
     def predict_latent(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of :math:`Hx` at each time, without the noise of y."""
@@ -71,14 +73,17 @@ class Posterior:
 
     def log_predictive(self, times: ArrayLike, y: ArrayLike) -> np.ndarray:
         """The log density of each row of y, noise included."""
-        residual, cov = self._residual(times, y)
-        cov = cov + self.observation_cov
-        squares = np.sum(residual * np.linalg.solve(cov, residual[..., None])[..., 0], axis=1)
-        return -(squares + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2
+
+        def log_density(residual: np.ndarray, cov: np.ndarray) -> np.ndarray:
+            cov = cov + self.observation_cov
+            squares = np.vecdot(residual, np.linalg.solve(cov, residual[..., None])[..., 0])
+            return -(squares + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2
+
+        return self._of_each_row(log_density, times, y)
 
     def hit_probability(self, times: ArrayLike, y: ArrayLike, *, tolerance: float) -> np.ndarray:
         """For each row, the chance that a drawn path has :math:`Hx` within `tolerance` of y."""
-        return bounds.ball_probability(*self._residual(times, y), tolerance=tolerance)
+        return self._of_each_row(partial(bounds.ball_probability, tolerance=tolerance), times, y)
 
     def sample(self, n_paths: int = 1, *, random_state: Any = None) -> np.ndarray:
         """Draw paths. The axes are the path, the grid point and the coordinate."""
@@ -91,6 +96,13 @@ class Posterior:
             x[k + 1] += x[k] + (b - x[k] @ A.T) * dt
         return x.swapaxes(0, 1)
 
-    def _residual(self, times: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-        mean, cov = self.predict_latent(times)
-        return inputs.rows(y, *mean.shape, whole=True) - mean, cov
+    def _of_each_row(self, score: Callable[..., Any], times: ArrayLike, y: ArrayLike) -> np.ndarray:
+        """`score(residuals, covariances)`, for so few rows at a time that those stay small."""
+        mean = self.predict(times)
+        residual = inputs.rows(y, *mean.shape, whole=True) - mean
+        times = inputs.finite("times", times).ravel()
+        n_blocks = 1 + len(times) * max(self.observation_matrix.shape) ** 2 // 2**18
+        blocks = np.array_split(np.arange(len(times)), n_blocks)
+        return np.concatenate(
+            [score(residual[rows], self.predict_latent(times[rows])[1]) for rows in blocks]
+        )

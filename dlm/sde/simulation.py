@@ -52,5 +52,6 @@ def require_finite(grid: np.ndarray, values: np.ndarray, what: str) -> None:
         raise ValueError(
             f"{what} is no longer finite at t = {grid[lost.argmax()]:g}. Either dt is too long "
             "for this drift, or the drift diverges or is undefined there. Lower dt, narrow "
-            "initial_cov, or mend the drift."
+            "initial_cov, or mend the drift: keep a root or a logarithm inside its domain, as in "
+            "jnp.sqrt(jnp.maximum(x, 0))."
         )

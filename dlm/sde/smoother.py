@@ -4,6 +4,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
@@ -12,6 +13,7 @@ from dlm._estimator import one_thread
 from dlm._progress import progress_bar
 from dlm.sde import inputs, natural, sweep
 from dlm.sde.chain import Fit, Problem, evaluate, problem_of
+from dlm.sde.compiled import by_differences
 from dlm.sde.model import Model
 from dlm.sde.posterior import Posterior
 from dlm.sde.quadrature import require_degree
@@ -138,6 +140,10 @@ def _descend(
     history, share, goal, converged = [fit.objective], 1.0, None, False
     while len(history) <= max_iter and share >= _LEAST_SHARE and not converged:
         if goal is None:
+            if not np.isfinite(fit.d_m).all():
+                unit = np.sqrt(np.diag(problem.model.diffusion_cov) * problem.dt)
+                problem = problem._replace(drift=Partial(by_differences, problem.drift, unit))
+                fit = evaluate(problem, fit.chain)
             require_finite(problem.grid, fit.d_m, "The derivative of the drift")
             goal = update.target(problem, fit)
         trial = update.mix(problem, state, goal, share)

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import integrate, stats
 
 from dlm import bounds, erm, kernels, losses
 from dlm.checks import CoinProblem
@@ -30,7 +31,9 @@ def test_randomized_erm():
     close(bounds.randomized_erm_bound(lam=5, psi=coins.psi(5), **unit), 0.7762361602)
     close(coins.excess(1 / 3000), 0.06694890269)
     close(bounds.randomized_erm_bound(lam=1000, psi=0, **unit), 0.009006367568)
-    close(100 * math.log(math.cosh(10 / 100)), 0.4991688822)
+    heads = np.arange(26)  # Psi from its definition, with theta uniform on [-1, 1]
+    tilt = integrate.quad_vec(lambda theta: np.exp(5 * theta * (2 * heads / 25 - 1.15)), -1, 1)[0]
+    close(coins.psi(5), np.log(stats.binom.pmf(heads, 25, 0.575) @ tilt / 2))
     close(bounds.randomized_erm_excess(**BOX, **published), 0.7261794025)
     close(bounds.randomized_erm_lambda(**BOX), 591.4359025)
     close(bounds.randomized_erm_excess(**BOX), 0.1652406462)

@@ -62,7 +62,7 @@ def test_a_singular_kernel_matrix():
         (lambda: bounds.gp_kl([[1, 2], [2, 1]], [1, 1], noise=1), "positive semi-definite"),
         (lambda: bounds.gp_kl([[1, 0.5], [0, 1]], [1, 1], noise=1), "symmetric"),
         (lambda: bounds.density_remainder(1, tolerance=1e200), "tolerance must be"),
-        (lambda: bounds.hit_rate_bound(np.array(0.5), 9, kl=0, delta=0.1), r"float\(\) converts"),
+        (lambda: bounds.hit_rate_bound(np.ones(2), 9, kl=0, delta=0.1), "one number at a time"),
         (lambda: bounds.hit_probability(0, [1, 0], tolerance=1), "variance must be positive"),
         (lambda: bounds.predictive_density_bound(1, 9, noise=1, kl=0, delta=0.1), "noise alone"),
     ],

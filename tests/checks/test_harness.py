@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from samples import in_a_new_process
 from scipy import stats
 
 import dlm
@@ -127,3 +128,56 @@ def test_a_dask_cluster_gives_the_serial_result():
         assert sum(c.run(lambda dask_worker: dask_worker.state.executed_count).values()) > 0
     assert len(set(serial.bounds)) > 5
     assert serial.bounds.tolist() == two.bounds.tolist() == spread.bounds.tolist()
+
+
+@pytest.mark.parametrize(
+    ("function", "high"),
+    [
+        (lambda x: x[0] * x[1] - (x @ x) / 2, 3),
+        (lambda x: np.sin(x[0]) ** 2 + np.cos(x[0]) ** 2 - 1, 3),
+        (lambda x: np.log(x).mean() - np.log(x.mean()), 100),
+        (lambda x: (x[0] + 1) ** 2 - x[0] ** 2 - 2 * x[0] - 1, 1000),
+    ],
+)
+def test_rounding_is_no_counterexample_to_a_bound_of_zero(function, high):
+    box = {"low": [0.1, 0.1], "high": high, "bound": 0}
+    assert checks.supremum(function, **box).holds
+    assert not checks.supremum(lambda x: function(x) + 1e-7, **box).holds
+
+
+def test_a_small_function_is_not_taken_for_rounding():
+    assert not checks.supremum(lambda x: 1e-12 * x[0], bound=0, low=-1, high=1).holds
+
+
+def test_simulations_allow_for_rounding_too():
+    for check in (checks.coverage, checks.expectation):
+        assert check(lambda rng: (0.1 + 0.2 - 0.3, 0), repeats=20).holds
+        assert check(lambda rng: (0.1 + 0.2, 0.3), repeats=20).holds
+        assert not check(lambda rng: (1e-12, 0), repeats=20).holds
+
+
+def test_a_rejection_gives_its_counterexample_even_if_the_function_changes_it():
+    def function(x):
+        x -= [0.25, -0.5]
+        return 1 - x @ x
+
+    verdict = checks.supremum(function, bound=0.9, low=[-1, -1], high=1)
+    np.testing.assert_allclose(verdict.point, [0.25, -0.5], atol=1e-5)
+    assert repr(verdict).endswith("at [0.25, -0.5]")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["multiprocessing", "threading"])
+def test_other_backends_give_the_serial_result(backend):
+    in_a_new_process(f"""
+import joblib, numpy
+from dlm import checks
+def trial(rng): return rng.random(), 0.97
+for run in (
+    lambda **jobs: checks.coverage(lambda rng: trial(rng), repeats=200, **jobs),
+    lambda **jobs: checks.supremum(lambda x: -x @ x, bound=0, low=-1, high=1, starts=3, **jobs),
+):
+    with joblib.parallel_config(backend={backend!r}):
+        shared = run(n_jobs=2)
+    assert numpy.array_equal(shared.values, run().values)
+""")

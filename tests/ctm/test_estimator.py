@@ -287,3 +287,20 @@ def test_weights_pass_with_a_warning(model):
 def test_summaries_need_a_fit(model, method):
     with pytest.raises(NotFittedError):
         getattr(clone(model), method)()
+
+
+@pytest.mark.parametrize(
+    ("documents", "message"),
+    [
+        ([[(0, 2), (3, 1)], [(1, 1)]], r"\(word, count\) pairs"),
+        ([[(0, 2), (3, 1)], [(1, 1), (2, 2)]], r"\(word, count\) pairs"),
+        ([[], ["red", "sky"], ["blue"]], "lists of words"),
+        (pd.Series([["red", "sky"], ["blue", "sea"]]), "lists of words"),
+        ([[0, 5, 5], [2]], "rows of unequal length"),
+        ([{"red": 2}, {"sky": 1}], "dictionaries"),
+        (iter(["red sky"]), "list_iterator"),
+    ],
+)
+def test_a_corpus_from_another_tool_is_told_the_format(documents, message):
+    with pytest.raises(ValueError, match=f"{message}, but the model needs a matrix of word counts"):
+        CorrelatedTopicModel(n_components=2).fit(documents)

@@ -77,18 +77,23 @@ def _stability(factor: float) -> Verdict:
     return at_most(moves, limits)
 
 
-def _true_kl(size: int, share: float) -> Verdict:
-    """The true prior is N(0, I), so the true KL is known. `size` 0 stands for E y phi(x)."""
+def _center_error(size: int, share: float) -> Verdict:
+    """Every row is one unit vector with a fair sign, so each true center is zero.
 
-    def trial(rng: np.random.Generator) -> tuple[float, float]:
-        X, y = _noise(rng)
-        center = priors.expected_feature(y, 0, 0.05)
+    With lambda = 1 an SVM is the mean of its rows, whose error comes nearest to the radius far in
+    the tail. Its quantile is a binomial one. Size 0 stands for E y phi(x).
+    """
+    n, delta = 60, 1e-7
+    most = int(stats.binom.isf(delta / 2, n, 0.5))  # of either sign, but for a chance of delta
+    errors, radii = [], []
+    for positive in (n - most, n // 2, most):
+        X, y = np.zeros((n, 1)), np.where(np.arange(n) < positive, 1.0, -1.0)
+        center = priors.expected_feature(y, 0, delta)
         if size:
-            center = priors.expected_svm(_LINEAR, X, y, 0, size, _LAMBDAS, 0.05)[0]
-        u = 8 * center.weights
-        return u @ _LINEAR.gram(X, X) @ u / 2, (8 * share * center.radius) ** 2 / 2
-
-    return coverage(trial, repeats=60)
+            center = priors.expected_svm(_LINEAR, X, y, 0, size, np.ones(1), delta)[0]
+        errors.append(abs(center.weights.sum()))
+        radii.append(share * center.radius)
+    return at_most(errors, radii, "error of the center")
 
 
 def _estimated(share: float) -> Verdict:
@@ -152,11 +157,11 @@ def _expected_center(name: str, note: str, size: int) -> Claim:
         note=note,
         source=TALK,
         results=_SLIDE,
-        problem=f"{_NOISE}, where the true KL is known, 60 samples",
-        check=partial(_true_kl, size),
+        problem="60 rows that differ only in their fair signs, at the exact quantile of the error",
+        check=partial(_center_error, size),
         right=1,
-        wrong=0.01,
-        mistake="a hundredth of the radius",
+        wrong=2 / 3,
+        mistake="two thirds of the radius",
     )
 
 
@@ -236,8 +241,8 @@ CLAIMS = [
         mistake="1.9 for the constant 2",
     ),
     _expected_center("Center at the expected feature", "It gains when classes lie far apart.", 0),
-    _expected_center("Center at the expected small SVM", "Estimated from disjoint blocks.", 10),
-    _expected_center("Center at the expected full SVM", "It needs strong regularization.", 40),
+    _expected_center("Center at the expected small SVM", "Estimated from disjoint blocks.", 6),
+    _expected_center("Center at the expected full SVM", "It needs strong regularization.", 60),
     Claim(
         name="KL between two tilts",
         label="lem-two-gaps",
