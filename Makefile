@@ -1,10 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 CHAPTER ?=
-ONLY ?= step tune race cold scale accuracy certificates topics sde overview
+ONLY ?= step tune race cold scale accuracy likelihoods certificates topics sde overview
 PARALLEL := --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: book test unit lint browser refresh lab bench clean
+.PHONY: book test unit lint mutants browser refresh lab bench clean
 
 # Build the HTML. Without --all, a second build would pass over an error of the first.
 book: .venv/.ready
@@ -25,6 +25,10 @@ lint: .venv/.ready
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Plant each fault of tests/mutants.py in a copy of the package, and see the tests catch it.
+mutants: .venv/.ready
+	$(BIN)/python tests/mutants.py $(MUTANT)
 
 # Open every built page in Chromium, which must be on PATH or named by CHROMIUM.
 browser: book .venv/.browser

@@ -13,10 +13,10 @@ import pandas as pd
 import torch
 from common import page, tasks, with_gpytorch
 
-from dlm._estimator import one_thread, thread_map
-from dlm.gp import objectives
-from dlm.gp.gradient import Problem, loss_and_gradient
-from dlm.gp.repeats import pooled
+from dlm._core.rows import Rows
+from dlm._core.threads import one_thread, thread_map
+from dlm.gp.sparse.objective import Objective, loss_and_gradient
+from dlm.gp.state import State
 from dlm.losses import Log
 
 ROUNDS, CORES = 40, os.cpu_count()
@@ -33,15 +33,17 @@ def compare(name: str, pool: bool, threaded: Callable) -> list[dict[str, object]
     rows, M = tasks.load(name)[0], tasks.M
     n, rng = len(rows.y), np.random.default_rng(0)
     p = tasks.prior(rows, 0)._replace(q_mean=rng.normal(0, 0.3, M), q_factor=np.eye(M) / 2)
-    problem = Problem("rbf", objectives.direct_loss(tasks.LIKELIHOODS[name], Log(0)), 1 / n)
-    problem, *our_rows = pooled(problem, *rows[1:]) if pool else (problem, *rows[1:])
+    state = State.prior(p.inducing, p.lengthscale, p.variance, p.mean, tasks.LIKELIHOODS[name])
+    state = state._replace(q_mean=p.q_mean[None], q_factor=p.q_factor[None])
+    objective = Objective("rbf", Log(0)._terms, 1 / n)
+    our_rows = Rows.of(rows.X, rows.y).pooled() if pool else Rows.of(rows.X, rows.y)
     peer, X, y = with_gpytorch.build(rows, p)
     W, K, out = rng.random((M, M)), rng.random((M, 1000)), np.empty((M, 1000))
 
     def ours(threads: int) -> float:
         with one_thread():
-            chosen = problem._replace(map=threaded if threads > 1 else map)
-            return loss_and_gradient(chosen, p, *our_rows)[0]
+            chosen = objective._replace(map=threaded if threads > 1 else map)
+            return loss_and_gradient(chosen, state, our_rows)[0]
 
     def theirs(threads: int) -> float:
         torch.set_num_threads(threads)
@@ -68,7 +70,7 @@ def compare(name: str, pool: bool, threaded: Callable) -> list[dict[str, object]
             "`dlm`": mine,
             "GPyTorch": other,
             "Ratio": other / mine,
-            "Products alone": limit / 10_000 * 2 * len(our_rows[0]) / threads,
+            "Products alone": limit / 10_000 * 2 * len(our_rows.X) / threads,
         }
         for threads, mine, other in zip((1, CORES), found[::2], found[1::2], strict=True)
     ]

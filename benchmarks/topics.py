@@ -22,7 +22,7 @@ from common import page
 from scipy import sparse
 
 import dlm
-from dlm._estimator import one_thread
+from dlm._core.threads import one_thread
 from dlm.ctm import corpus, lda
 
 SEEDS, SIZES, PSEUDO_COUNT = (0, 1, 2), (10, 20), 0.1

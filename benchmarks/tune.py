@@ -12,10 +12,8 @@ from itertools import product
 
 from common import contenders, page, search, tasks, with_dlm
 from common.search import Excess, Family
-from common.tasks import SEEDS, Rows
+from common.tasks import SEEDS, Parameters, Rows
 from joblib import Parallel, delayed
-
-from dlm.gp.sparse import Parameters
 
 TARGETS = {"protein": 1.02, "magic": 0.30, "randhie": 2.13}
 SLACK = {"protein": 0.02, "magic": 0.01, "randhie": 0.005}  # above the default's validation loss

@@ -3,14 +3,14 @@
 import importlib
 from types import ModuleType
 
-from dlm import bounds, datasets, losses, margin
-from dlm._floored import FlooredClassifier
-from dlm._public import _restore as _restore
+from dlm import bounds, datasets, likelihoods, losses, margin
+from dlm._core.public import _restore as _restore
 from dlm.bounds.certificate import Certificate
 from dlm.certification import certify
+from dlm.certification.floored import FlooredClassifier
 from dlm.ctm.estimator import CorrelatedTopicModel
-from dlm.gp.estimators import SparseGPClassifier, SparseGPPoissonRegressor, SparseGPRegressor
-from dlm.gp.exact_estimator import ExactGPRegressor
+from dlm.gp.exact.estimator import ExactGPRegressor
+from dlm.gp.sparse.estimators import SparseGPClassifier, SparseGPPoissonRegressor, SparseGPRegressor
 from dlm.margin.maxent import MaxEntClassifier
 from dlm.margin.svc import PACBayesSVC
 
@@ -31,6 +31,7 @@ __all__ = [
     "checks",
     "datasets",
     "erm",
+    "likelihoods",
     "losses",
     "margin",
     "plots",

@@ -54,7 +54,8 @@ def _direction(
     gradient: np.ndarray, history: deque[tuple[np.ndarray, np.ndarray, float]], metric: Metric
 ) -> np.ndarray:
     """The two-loop recursion, started from a multiple of T T'."""
-    q, weights = gradient.copy(), []
+    q = gradient.copy()
+    weights = []
     for step, change, curvature in reversed(history):
         weights.append(step @ q / curvature)
         q -= weights[-1] * change
@@ -88,11 +89,15 @@ def lbfgs(
             "scale than the starting settings: divide them by fixed units that bring them near 1."
         )
     history: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
-    values, used, metric = [value], 1, None
+    values = [value]
+    used = 1
+    metric = None
     while used < budget:
         metric = metric or metric_at(x)
         direction = _direction(gradient, history, metric)
-        slope, length, accepted = gradient @ direction, min(1.0, longest(direction)), False
+        slope = gradient @ direction
+        length = min(1.0, longest(direction))
+        accepted = False
         while used < budget and -slope * length > 1e-15 * (1 + abs(value)):
             new_value, new_gradient = _try(objective, x + length * direction)
             used += 1
@@ -105,10 +110,13 @@ def lbfgs(
                 return Result(x, value, used, remaining_gain(gradient, metric) < tol)
             history.clear()
             continue
-        step, change = length * direction, new_gradient - gradient
+        step = length * direction
+        change = new_gradient - gradient
         if step @ change > -1e-8 * length * slope:
             history.append((step, change, step @ change))
-        x, value, gradient = x + step, new_value, new_gradient
+        x = x + step
+        value = new_value
+        gradient = new_gradient
         values.append(value)
         if len(values) > _WINDOW and values[-_WINDOW - 1] - value < tol:
             return Result(x, value, used, True)
@@ -137,15 +145,18 @@ def adam(
     the steps that remain. A step to a point where the objective fails is taken back, and the
     rate is halved.
     """
-    metric, last_good = metric_at(x), x
+    metric = metric_at(x)
+    last_good = x
     first, second = np.zeros((2, len(metric.pull(x))))
     memory = int(np.clip(budget / 10, 10, 100))  # a short run must forget its first gradients soon
     for t in range(1, budget + 1):
         value, gradient = _try(objective, x)
         if value == np.inf:
-            x, rate = last_good, rate / 2
+            x = last_good
+            rate = rate / 2
             continue
-        pulled, last_good = metric.pull(gradient), x
+        pulled = metric.pull(gradient)
+        last_good = x
         first += 0.1 * (pulled - first)
         second += (pulled**2 - second) / memory
         ahead = (0.9 * first + 0.1 * pulled) / (1 - 0.9 ** (t + 1))

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from sklearn.base import BaseEstimator
 
-from dlm import _arrays, _tables
-from dlm._estimator import last_step, through_steps
+from dlm._core import arrays, tables
+from dlm._core.pipelines import last_step, through_steps
 from dlm.bounds.certificate import Certificate
 
 __all__ = ["COLORS", "certificates", "predictive", "slider", "use_style"]
@@ -73,11 +73,11 @@ def predictive(
             "of dlm's fitted regressors, or a pipeline that ends in one; from a certificate, pass "
             "its model."
         )
-    table = pd.DataFrame(_arrays.unmasked(X))
+    table = pd.DataFrame(arrays.unmasked(X))
     if table.shape[1] != 1:
         raise ValueError(f"This plot needs a model of one input, but X has {table.shape[1]}.")
-    present = _tables.inputs(BaseEstimator(), table.dropna(), reset=True)  # a step may fill gaps
-    x = _arrays.floats(table.iloc[:, 0])
+    present = tables.inputs(BaseEstimator(), table.dropna(), reset=True)  # a step may fill gaps
+    x = arrays.floats(table.iloc[:, 0])
     line = np.linspace(present.min(), present.max(), 300)
     named = isinstance(X, pd.DataFrame) or getattr(X, "name", None) is not None
     by_name = isinstance(X, pd.DataFrame) or (named and hasattr(model, "feature_names_in_"))
@@ -86,7 +86,7 @@ def predictive(
     lower, upper = regressor.predict_interval(features, level=level)
 
     ax = ax or plt.subplots()[1]
-    ax.scatter(x, _tables.target(y, len(x)), s=5, color=COLORS["data"], alpha=0.6, linewidths=0)
+    ax.scatter(x, tables.target(y, len(x)), s=5, color=COLORS["data"], alpha=0.6, linewidths=0)
     ax.plot(line, regressor.predict(features), color=color, label="prediction")
     label = f"{100 * float(level):g}% interval"
     ax.fill_between(line, lower, upper, color=color, alpha=0.22, linewidth=0, label=label)
@@ -138,7 +138,8 @@ def slider(draw: Callable[[Axes, Any], object], values: Iterable[Any], *, label:
     names = []
     images: list[str] = []
     for value in values:
-        figure, picture = Figure(), io.BytesIO()
+        figure = Figure()
+        picture = io.BytesIO()
         draw(figure.subplots(), value)
         figure.savefig(picture, format="png")
         names.append(html.escape(str(value)))

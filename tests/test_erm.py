@@ -8,7 +8,7 @@ from scipy import optimize
 import dlm
 from dlm import erm
 from dlm.checks import GridProblem
-from dlm.gp.sparse import gaussian_kl
+from dlm.gp.state import gaussian_kl
 
 
 def squared(theta, row):

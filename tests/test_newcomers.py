@@ -58,8 +58,9 @@ def test_one_class_and_three_are_explained(model):
     for fit in ways(model):
         with pytest.raises(ValueError, match="only one class, 'a'"):
             fit(X, ["a"] * 60)
-        with pytest.raises(ValueError, match="OneVsRestClassifier"):
-            fit(X, np.arange(60) % 3)
+        if not isinstance(model, dlm.SparseGPClassifier):
+            with pytest.raises(ValueError, match="OneVsRestClassifier"):
+                fit(X, np.arange(60) % 3)
 
 
 @classifiers

@@ -7,16 +7,29 @@ import numpy as np
 from sklearn.model_selection import train_test_split
 
 import dlm
-from dlm.gp import bernoulli, likelihoods, poisson, training
-from dlm.gp.sparse import Parameters
+from dlm._core import rows as checked
+from dlm.gp.sparse.inducing import choose_inducing
+from dlm.likelihoods import bernoulli, gaussian, poisson
 
 M, SEEDS = 100, range(5)
 SIZES = {"protein": 12_000, "magic": 14_265, "randhie": 4_000}
 LIKELIHOODS = {
-    "protein": likelihoods.Gaussian(),
+    "protein": gaussian.Gaussian(),
     "magic": bernoulli.Probit(),
     "randhie": poisson.PoissonExp(),
 }
+
+
+class Parameters(NamedTuple):
+    """As in `dlm.gp.reference`, whose import of JAX would slow a first fit."""
+
+    q_mean: np.ndarray
+    q_factor: np.ndarray
+    inducing: np.ndarray
+    lengthscale: np.ndarray
+    variance: float
+    mean: float
+    noise: float
 
 
 class Rows(NamedTuple):
@@ -55,14 +68,18 @@ def inducing(X: np.ndarray, seed: int, start: str) -> np.ndarray:
     rng = np.random.default_rng(seed)
     if start == "rows":
         return rng.permutation(np.unique(rng.choice(X, 2 * M, replace=False), axis=0))[:M]
-    return training.choose_inducing(X[: 2000 if start == "small k-means" else None], M, rng)
+    X = X[: 2000 if start == "small k-means" else None]
+    return choose_inducing(checked.Rows.of(X, X[:, 0]), M, rng)
 
 
 def prior(
     rows: Rows, seed: int, start: str = "k-means", stretch: float = 1, variance: float = 1
 ) -> Parameters:
     """Where everyone starts: `dlm`'s default, with factors on its length scales and variance."""
-    D, (mean, usual) = rows.X.shape[1], LIKELIHOODS[rows.name].start(rows.y)
+    D, (mean, usual) = (
+        rows.X.shape[1],
+        LIKELIHOODS[rows.name].start(checked.Rows.of(rows.X, rows.y)),
+    )
     U, lengthscale = inducing(rows.X, seed, start), np.full(D, stretch * D**0.5)
     return Parameters(np.zeros(M), np.eye(M), U, lengthscale, variance * usual, mean, 0.3)
 
@@ -78,7 +95,10 @@ def log_loss(model: Model, rows: Rows) -> float:
     mean, var = model.latent(rows.X)
     if not (np.isfinite(mean).all() and np.isfinite(var).all() and (var > 0).all()):
         return np.inf
-    return -LIKELIHOODS[rows.name].log_expected(rows.y, mean, var, model.noise).value.mean()
+    likelihood = (
+        gaussian.Gaussian(model.noise) if rows.name == "protein" else LIKELIHOODS[rows.name]
+    )
+    return -likelihood.log_expected(rows.y, mean, var).value.mean()
 
 
 def objective(model: Model, rows: Rows) -> float:

@@ -7,8 +7,7 @@ from unittest.mock import patch
 import numpy as np
 
 import dlm
-from common.tasks import M, Model, Rows, prior
-from dlm.gp.sparse import Parameters
+from common.tasks import M, Model, Parameters, Rows, prior
 
 ESTIMATORS = {
     "protein": dlm.SparseGPRegressor,
@@ -43,7 +42,7 @@ def fit(
     model = ESTIMATORS[rows.name](
         n_inducing=M, max_iter=budget, tol=0, n_jobs=threads, random_state=seed, **settings
     )
-    with nullcontext() if pool else patch("dlm.gp.training.pooled", lambda *same: same):
+    with nullcontext() if pool else patch("dlm._core.rows.Rows.pooled", lambda rows: rows):
         model.fit(rows.X, rows.y)
     return Model(model.predict_latent, getattr(model, "noise_variance_", 0.0), model.kl_)
 
@@ -51,5 +50,6 @@ def fit(
 def held_kernel(rows: Rows) -> Parameters:
     """The prior of a fit to the ELBO."""
     elbo = ESTIMATORS[rows.name](objective="elbo", max_iter=100, random_state=0)
-    held = elbo.fit(rows.X, rows.y)._parameters()
-    return held._replace(q_mean=np.zeros(M), q_factor=np.eye(M))
+    elbo.fit(rows.X, rows.y)
+    prior = elbo.inducing_inputs_, elbo.lengthscale_, elbo.kernel_variance_, elbo.prior_mean_
+    return Parameters(np.zeros(M), np.eye(M), *prior, getattr(elbo, "noise_variance_", 0.0))

@@ -9,9 +9,9 @@ import torch
 from gpytorch import variational
 from linear_operator.utils.errors import NanError, NotPSDError
 
-from common.tasks import M, Model, Rows, prior, rate_share
-from dlm.gp.sparse import JITTER, Parameters
-from dlm.gp.training import batches
+from common.tasks import M, Model, Parameters, Rows, prior, rate_share
+from dlm.gp.sparse.training import batches
+from dlm.gp.state import JITTER
 
 # Both libraries check their arguments at every step unless told not to.
 torch.distributions.Distribution.set_default_validate_args(False)

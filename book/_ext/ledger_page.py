@@ -46,13 +46,13 @@ def _generate() -> str:
 def _row(claim: Claim, near: float) -> str:
     role = "ref" if claim.status == "remark" else "prf:ref"
     result = [f"**{claim.name}**", f"{{{role}}}`{claim.label}`"]
-    if claim.source:
-        result.append(f"{{cite:t}}`{claim.source}`: {', '.join(claim.results)}")
+    if claim.source.key:
+        result.append(f"{{cite:t}}`{claim.source.key}`: {', '.join(claim.source.results)}")
     verdict = [f"**{claim.status.capitalize()}.** {claim.note}"]
     if claim.function:
         verdict.append(f"{{py:obj}}`~{claim.function}`")
     check = ["None."]
     if claim.check:
         closeness = "an identity" if math.isnan(near) else f"reached {100 * near:.3g}%"
-        check = [f"On {claim.problem}: **{closeness}**.", f"Rejected: {claim.mistake}."]
+        check = [f"On {claim.problem}: **{closeness}**.", f"Rejected: {claim.wrong[0]}."]
     return "| " + " | ".join("<br>".join(cell) for cell in (result, verdict, check)) + " |"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
-from dlm._public import public
+from dlm._core.public import public
 
 ONE_AT_A_TIME = (  # stored certificates hold this note, and their first sentence depends on it
     "The model's prediction for a row changes with the other rows that are passed with it. So "

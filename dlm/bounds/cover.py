@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published, width_and_size
 
 
@@ -24,25 +24,27 @@ def finite_class_deviation(
     The published form has :math:`2c` for :math:`R`.
     """
     R, c = width_and_size(loss_range)
-    nats = math.log(2 * _arguments.integer("size", size))
-    nats -= math.log(_arguments.failure_probability(delta))
-    return (2 * c if is_published(form) else R) * math.sqrt(nats / (2 * _arguments.integer("n", n)))
+    nats = math.log(2 * arguments.integer("size", size))
+    nats -= math.log(arguments.failure_probability(delta))
+    return (2 * c if is_published(form) else R) * math.sqrt(nats / (2 * arguments.integer("n", n)))
 
 
 def _checked(dimension: int, radius: float, lipschitz: float, n: int) -> tuple[int, float, int]:
     """d, the product B L on which alone the bounds depend, and n."""
-    reach = _arguments.positive("radius", radius) * _arguments.positive("lipschitz", lipschitz)
-    return _arguments.integer("dimension", dimension), reach, _arguments.integer("n", n)
+    reach = arguments.positive("radius", radius) * arguments.positive("lipschitz", lipschitz)
+    return arguments.integer("dimension", dimension), reach, arguments.integer("n", n)
 
 
 def _best_grid(reach: float, margin: Callable[[np.ndarray], np.ndarray]) -> float:
     """The least of 2 B L / N + margin(log N) over whole N. Every N gives a valid bound."""
-    low, high = 1.0, 1e300
+    low = 1.0
+    high = 1e300
     for _ in range(6):
         points = np.unique(np.round(np.geomspace(low, high, 4000)))
         values = 2 * reach / points + margin(np.log(points))
         best = int(values.argmin())
-        low, high = points[max(best - 1, 0)], points[min(best + 1, len(points) - 1)]
+        low = points[max(best - 1, 0)]
+        high = points[min(best + 1, len(points) - 1)]
     return float(values[best])
 
 
@@ -63,7 +65,7 @@ def cover_excess(
     """
     d, reach, n = _checked(dimension, radius, lipschitz, n)
     R, c = width_and_size(loss_range)
-    nats = math.log(2) - math.log(_arguments.failure_probability(delta))
+    nats = math.log(2) - math.log(arguments.failure_probability(delta))
     if not is_published(form):
         unit = R / math.sqrt(2 * n)
         return _best_grid(reach, lambda log_N: unit * (np.sqrt(nats + d * log_N) + nats**0.5))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments, _arrays
+from dlm._core import arguments, arrays
 
 # The risks that the betting bound tests, fixed before any data: every multiple of 0.0001 from
 # 0.9999 down to 0.01, then every number of three significant digits down to 1e-9.
@@ -20,8 +20,9 @@ def clopper_pearson(errors: int, n: int, *, delta: float) -> float:
 
     It is the rate at which so few mistakes have probability `delta`, rounded up.
     """
-    n, errors = _arguments.integer("n", n), _arguments.integer("errors", errors, 0)
-    delta = _arguments.failure_probability(delta)
+    n = arguments.integer("n", n)
+    errors = arguments.integer("errors", errors, 0)
+    delta = arguments.failure_probability(delta)
     if errors > n:
         raise ValueError(f"errors cannot exceed n; got {errors} errors in {n} trials.")
     if errors == n:
@@ -42,12 +43,12 @@ def betting(losses: ArrayLike, *, delta: float) -> float:
     **The order of the losses must not depend on their values.** Shuffle them if in doubt:
     on sorted losses the bound fails far more often than `delta`.
     """
-    x = _arrays.floats(losses)
+    x = arrays.floats(losses)
     if x.ndim != 1 or len(x) == 0:
         raise ValueError(f"losses must be a vector with at least one entry; got shape {x.shape}.")
     if len(outside := x[~((x >= 0) & (x <= 1))]):
         raise ValueError(f"losses must lie in [0, 1]; got {outside[0]:g}. Rescale them first.")
-    goal = -math.log(_arguments.failure_probability(delta))
+    goal = -math.log(arguments.failure_probability(delta))
     candidates = _CANDIDATES[x.mean() <= _CANDIDATES]
     standing = _not_rejected(x, candidates, goal)
     rejected = candidates[candidates > standing.max(initial=0)]
@@ -56,7 +57,8 @@ def betting(losses: ArrayLike, *, delta: float) -> float:
 
 def _not_rejected(x: np.ndarray, u: np.ndarray, goal: float) -> np.ndarray:
     """Play every candidate u at once, dropping each when its log wealth reaches `goal`."""
-    log_wealth, squares = np.zeros(len(u)), u * (1 - u)
+    log_wealth = np.zeros(len(u))
+    squares = u * (1 - u)
     for t, loss in enumerate(x):
         # The stake that would just reach the goal in the rounds left, at the variance so far.
         stake = np.sqrt((goal - log_wealth) / squares * (2 * (t + 1) / (len(x) - t)))
@@ -64,5 +66,7 @@ def _not_rejected(x: np.ndarray, u: np.ndarray, goal: float) -> np.ndarray:
         log_wealth += np.log1p(np.minimum(stake, 0.9 / (1 - u)) * gain)
         squares += gain * gain
         if not (playing := log_wealth < goal).all():
-            u, log_wealth, squares = u[playing], log_wealth[playing], squares[playing]
+            u = u[playing]
+            log_wealth = log_wealth[playing]
+            squares = squares[playing]
     return u

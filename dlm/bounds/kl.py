@@ -2,7 +2,7 @@
 
 import math
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published
 
 
@@ -19,14 +19,15 @@ def _kl_terms(q: float, p: float) -> tuple[float, float]:
 
 def binary_kl(q: float, p: float) -> float:
     r""":math:`\mathrm{kl}(q \| p) = q \log\frac{q}{p} + (1-q) \log\frac{1-q}{1-p}`."""
-    q, p = _arguments.number("q", q, 0, 1, "[]"), _arguments.number("p", p, 0, 1, "[]")
+    q = arguments.number("q", q, 0, 1, "[]")
+    p = arguments.number("p", p, 0, 1, "[]")
     return max(sum(_kl_terms(q, p)), 0.0)
 
 
 def _invert(q: float, budget: float, outer: float) -> float:
     """Bisect from q toward `outer`, which moves only to points surely past the budget."""
-    inner = q = _arguments.number("q", q, 0, 1, "[]", "Scale the loss to [0, 1] first.")
-    if (budget := _arguments.number("budget", budget, 0, math.inf, "[]")) == 0:
+    inner = q = arguments.number("q", q, 0, 1, "[]", "Scale the loss to [0, 1] first.")
+    if (budget := arguments.number("budget", budget, 0, math.inf, "[]")) == 0:
         return q
     while (middle := (inner + outer) / 2) not in (inner, outer):
         heads, tails = _kl_terms(q, middle)
@@ -64,9 +65,9 @@ def in_range(share: float, low: float, high: float) -> float:
 
 
 def _kl_bound(empirical: float, nats: float, n: int, loss_range: tuple[float, float]) -> float:
-    low, high = _arguments.interval("loss_range", loss_range)
+    low, high = arguments.interval("loss_range", loss_range)
     hint = "Pass the least and greatest possible loss as loss_range."
-    share = (_arguments.number("empirical", empirical, low, high, "[]", hint) - low) / (high - low)
+    share = (arguments.number("empirical", empirical, low, high, "[]", hint) - low) / (high - low)
     return in_range(kl_inverse_upper(share, nats / n), low, high)
 
 
@@ -74,8 +75,8 @@ def holdout_kl(
     empirical: float, n: int, *, delta: float, loss_range: tuple[float, float] = (0, 1)
 ) -> float:
     """A bound on the risk of one fixed predictor, :prf:ref:`thm-one-predictor`."""
-    nats = -math.log(_arguments.failure_probability(delta))
-    return _kl_bound(empirical, nats, _arguments.integer("n", n), loss_range)
+    nats = -math.log(arguments.failure_probability(delta))
+    return _kl_bound(empirical, nats, arguments.integer("n", n), loss_range)
 
 
 def pac_bayes_kl(
@@ -94,7 +95,8 @@ def pac_bayes_kl(
     :math:`(\mathrm{KL} + \log(2\sqrt{n}/\delta))/n`. The talk's form has :math:`n + 1` for
     :math:`2\sqrt n`.
     """
-    n, kl = _arguments.integer("n", n), _arguments.number("kl", kl, 0, math.inf, "[]")
+    n = arguments.integer("n", n)
+    kl = arguments.number("kl", kl, 0, math.inf, "[]")
     moment = n + 1 if is_published(form) else 2 * math.sqrt(n)
-    nats = kl + math.log(moment) - math.log(_arguments.failure_probability(delta))
+    nats = kl + math.log(moment) - math.log(arguments.failure_probability(delta))
     return _kl_bound(empirical, nats, n, loss_range)

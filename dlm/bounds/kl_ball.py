@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published, width_and_size
 
 _FORMS = "sharper", "rademacher", "published"
@@ -13,23 +13,25 @@ _TERMS = 10_000
 
 def smoothed_log_range(*, alpha: float, peak: float = 1.0) -> tuple[float, float]:
     """The least and greatest smoothed log loss of a likelihood that never exceeds `peak`."""
-    alpha, peak = _arguments.number("alpha", alpha, 0, 1), _arguments.positive("peak", peak)
+    alpha = arguments.number("alpha", alpha, 0, 1)
+    peak = arguments.positive("peak", peak)
     return -math.log1p((1 - alpha) * (peak - 1)) + 0.0, -math.log(alpha)
 
 
 def _steepness(alpha: float, peak: float) -> float:
     """The Lipschitz constant of the smoothed logarithm, times the range of its argument."""
-    alpha = _arguments.number("alpha", alpha, 0, 1)
-    return (1 - alpha) / alpha * _arguments.positive("peak", peak)
+    alpha = arguments.number("alpha", alpha, 0, 1)
+    return (1 - alpha) / alpha * arguments.positive("peak", peak)
 
 
 def _unit(kl: float, n: int) -> float:
-    return math.sqrt(_arguments.non_negative("kl", kl) / (2 * _arguments.integer("n", n)))
+    return math.sqrt(arguments.non_negative("kl", kl) / (2 * arguments.integer("n", n)))
 
 
 def series_constant(steepness: float) -> float:
     """The sum of u^k / sqrt(k), with u = s / (1 + s). An integral bounds its tail from above."""
-    decay, k = math.log1p(1 / steepness), np.arange(1, _TERMS + 1)
+    decay = math.log1p(1 / steepness)
+    k = np.arange(1, _TERMS + 1)
     tail = math.sqrt(math.pi / decay) * math.erfc(math.sqrt(decay * _TERMS))
     return float(np.sum(np.exp(-decay * k) / np.sqrt(k))) + tail
 
@@ -43,7 +45,7 @@ def kl_ball_rademacher(
 
     The published form has :math:`\sqrt{P(1+P)}` for :math:`P`, which is `peak`.
     """
-    peak = _arguments.positive("peak", peak)
+    peak = arguments.positive("peak", peak)
     sharper = _steepness(alpha, peak) * _unit(kl, n)
     return sharper * math.sqrt(1 + 1 / peak) if is_published(form) else sharper
 
@@ -53,8 +55,8 @@ def _terms(
 ) -> tuple[float, float]:
     """The price of the whole ball, and the price of chance."""
     R, c = width_and_size(smoothed_log_range(alpha=alpha, peak=peak))
-    chance = _unit(math.log(2) - math.log(_arguments.failure_probability(delta)), n)
-    if _arguments.choice("form", form, _FORMS) == "sharper":
+    chance = _unit(math.log(2) - math.log(arguments.failure_probability(delta)), n)
+    if arguments.choice("form", form, _FORMS) == "sharper":
         return series_constant(_steepness(alpha, peak)) * _unit(kl, n), R * chance
     if form == "rademacher":
         return 2 * kl_ball_rademacher(kl=kl, n=n, alpha=alpha, peak=peak), R * chance

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, special
 
-from dlm import _arguments, _arrays
-from dlm._public import public
+from dlm._core import arguments, arrays
+from dlm._core.public import public
 from dlm.bounds._forms import is_published
 
 _MEAN_ABSOLUTE_NORMAL = math.sqrt(2 / math.pi)
@@ -54,15 +54,15 @@ def likelihood_constants(
         "exp": (1.0, 1 / math.e, math.inf),
         "softplus": (1.0, 1 / math.e, 9 / 4),
     }
-    peak, slope, curvature = table[_arguments.choice("likelihood", likelihood, table)]
+    peak, slope, curvature = table[arguments.choice("likelihood", likelihood, table)]
     if (noise is not None) != (likelihood == "gaussian"):
         raise ValueError("Give noise, a variance, for the 'gaussian' likelihood and for no other.")
     if max_count is not None:
-        max_count = _arguments.integer("max_count", max_count, 0)
+        max_count = arguments.integer("max_count", max_count, 0)
         if likelihood not in ("exp", "softplus") or max_count > 1000:
             raise ValueError("max_count is for the Poisson links, up to 1,000. Otherwise omit it.")
         slope, curvature = np.max([_poisson_maxima(likelihood, y) for y in range(max_count + 1)], 0)
-    sd = 1.0 if noise is None else math.sqrt(_arguments.positive("noise", noise))
+    sd = 1.0 if noise is None else math.sqrt(arguments.positive("noise", noise))
     return LikelihoodConstants(peak / sd, float(slope) / sd**2, float(curvature) / sd**3)
 
 
@@ -72,12 +72,14 @@ def _poisson_maxima(link: str, y: int) -> list[float]:
     def derivative(rate: np.ndarray, order: int) -> np.ndarray:
         first = rate if link == "exp" else -np.expm1(-rate)  # of the rate, in f
         second = rate if link == "exp" else first * (1 - first)
-        p, score = np.exp(special.xlogy(y, rate) - rate - math.lgamma(y + 1)), y / rate - 1
+        p = np.exp(special.xlogy(y, rate) - rate - math.lgamma(y + 1))
+        score = y / rate - 1
         if order == 1:
             return np.abs(p * score * first)
         return np.abs(p * ((score**2 - y / rate**2) * first**2 + score * second))
 
-    rates, maxima = np.linspace(max(y**0.5 - 3, 1e-3), y**0.5 + 4, 3001) ** 2, []
+    rates = np.linspace(max(y**0.5 - 3, 1e-3), y**0.5 + 4, 3001) ** 2
+    maxima = []
     for order in (1, 2):
         best = int(derivative(rates, order).argmax())
         found = optimize.minimize_scalar(
@@ -96,8 +98,8 @@ def _checked(constants: LikelihoodConstants) -> LikelihoodConstants:
             "constants must hold a peak, a slope and a curvature, as "
             f"dlm.bounds.likelihood_constants('probit') does; got {constants!r}."
         )
-    values = _arguments.several(constants)
-    checked = (_arguments.number("constants", v, 0, math.inf, "[]") for v in values)
+    values = arguments.several(constants)
+    checked = (arguments.number("constants", v, 0, math.inf, "[]") for v in values)
     return LikelihoodConstants(*checked)
 
 
@@ -125,8 +127,10 @@ def sparse_gp_lipschitz(
     form
         "published" gives :prf:ref:`cor-published-lipschitz`.
     """
-    K, cross = _arrays.floats(gram), _arrays.floats(cross)
-    B, M = _arguments.positive("radius", radius), len(np.atleast_1d(cross))
+    K = arrays.floats(gram)
+    cross = arrays.floats(cross)
+    B = arguments.positive("radius", radius)
+    M = len(np.atleast_1d(cross))
     if K.shape != (M, M) or cross.ndim not in (1, 2) or not np.isfinite(cross).all():
         raise ValueError(
             f"gram must be M x M, and cross finite with M rows; got {K.shape} and {cross.shape}."
@@ -151,6 +155,7 @@ def whitened_gp_lipschitz(
     *, n_inducing: int, constants: LikelihoodConstants, kernel_variance: float = 1.0
 ) -> tuple[float, float]:
     """Both constants for whitened parameters, at every input: :prf:ref:`cor-whitened`."""
-    M, D1 = _arguments.integer("n_inducing", n_inducing), _checked(constants).slope
-    L_m = D1 * math.sqrt(M * _arguments.positive("kernel_variance", kernel_variance))
+    M = arguments.integer("n_inducing", n_inducing)
+    D1 = _checked(constants).slope
+    L_m = D1 * math.sqrt(M * arguments.positive("kernel_variance", kernel_variance))
     return L_m, L_m * math.sqrt((M + 1) / math.pi)

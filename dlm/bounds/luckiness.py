@@ -2,12 +2,13 @@
 
 import math
 
-from dlm import _arguments
+from dlm._core import arguments
 
 
 def labelings(points: int, rank: int) -> int:
     """At most this many labelings come from hyperplanes through the origin."""
-    total, term = 1, 1
+    total = 1
+    term = 1
     for j in range(min(rank, points)):
         term = term * (points - j) // (j + 1)
         total += term
@@ -28,10 +29,9 @@ def luckiness_bound(*, bits: int, n: int, delta: float) -> float:
     `bits` is the theorem's :math:`i`: :math:`2^i` must be at least its :math:`\Omega`, a function
     fixed in advance. A level measured on any rows, even 2n of them, gives no guarantee.
     """
-    n, delta = _arguments.integer("n", n), _arguments.failure_probability(delta)
-    return min(
-        2 * (_arguments.integer("bits", bits) + math.log2(8 * n) - math.log2(delta)) / n, 1.0
-    )
+    n = arguments.integer("n", n)
+    delta = arguments.failure_probability(delta)
+    return min(2 * (arguments.integer("bits", bits) + math.log2(8 * n) - math.log2(delta)) / n, 1.0)
 
 
 def subspace_bound(*, rank: int, n: int, delta: float) -> float:
@@ -40,6 +40,7 @@ def subspace_bound(*, rank: int, n: int, delta: float) -> float:
     `rank` is the dimension that those rows span, exactly and not up to noise. This is
     :prf:ref:`cor-subspace`.
     """
-    n, delta = _arguments.integer("n", n), _arguments.failure_probability(delta)
-    most = labelings(2 * n, doubled_rank(_arguments.integer("rank", rank, 0), delta / (8 * n)))
+    n = arguments.integer("n", n)
+    delta = arguments.failure_probability(delta)
+    most = labelings(2 * n, doubled_rank(arguments.integer("rank", rank, 0), delta / (8 * n)))
     return luckiness_bound(bits=max((most - 1).bit_length(), 1), n=n, delta=delta)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments, _arrays
+from dlm._core import arguments, arrays
 from dlm.bounds.kl import pac_bayes_kl
 
 
@@ -17,7 +17,8 @@ def vote_error(margins: ArrayLike, *, n_votes: int) -> np.ndarray:
 
     It is computed for each margin g in [-1, 1]. A tie, which needs an even T, counts as an error.
     """
-    T, g = _arguments.integer("n_votes", n_votes), _arrays.floats(margins)
+    T = arguments.integer("n_votes", n_votes)
+    g = arrays.floats(margins)
     if not (inside := np.abs(g) <= 1 + 1e-9).all():
         raise ValueError(
             f"Margins must lie in [-1, 1]; got {g[~inside].flat[0]:g}. Scale each feature to "
@@ -57,8 +58,9 @@ def maxent_bound(
     The result is twice the Gibbs bound, and is not capped at 1. The talk's form has
     :math:`n + 1` for :math:`2\sqrt n`.
     """
-    n_votes = _arguments.integer("n_votes", n_votes)
-    q, errors = _arrays.floats(posterior), vote_error(margins, n_votes=n_votes)
+    n_votes = arguments.integer("n_votes", n_votes)
+    q = arrays.floats(posterior)
+    errors = vote_error(margins, n_votes=n_votes)
     if q.ndim != 2 or len(q) != 2 or not ((q >= 0).all() and abs(q.sum() - 1) <= 1e-9):
         raise ValueError(
             "posterior must be non-negative, have the shape (2, N) and sum to 1; got the shape "
@@ -67,5 +69,5 @@ def maxent_bound(
         )
     if errors.ndim != 1 or not len(errors):
         raise ValueError(f"margins must hold one number a row; got the shape {errors.shape}.")
-    nats = n_votes * kl_from_uniform(q) + math.log(_arguments.integer("n_choices", n_choices))
+    nats = n_votes * kl_from_uniform(q) + math.log(arguments.integer("n_choices", n_choices))
     return 2 * pac_bayes_kl(errors.mean(), len(errors), kl=nats, delta=delta, form=form)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from dlm import _arguments, _arrays
+from dlm._core import arguments, arrays
 from dlm.bounds.kl import kl_inverse_lower, pac_bayes_kl
 
 _NARROW = 200  # the series takes up to about half the square of this many terms
@@ -21,9 +21,9 @@ def ball_probability(residual: ArrayLike, cov: ArrayLike, *, tolerance: float) -
     whose standard deviation is below ``tolerance / 200`` is charged 6.5 of them, and the result is
     then a lower bound.
     """
-    tolerance = _arguments.distance("tolerance", tolerance)
-    r = np.atleast_1d(_arrays.floats(residual)) / tolerance
-    variances, axes = _spectrum("cov", _arrays.floats(cov) / tolerance**2)
+    tolerance = arguments.distance("tolerance", tolerance)
+    r = np.atleast_1d(arrays.floats(residual)) / tolerance
+    variances, axes = _spectrum("cov", arrays.floats(cov) / tolerance**2)
     if r.shape[-1] != axes.shape[-1] or not np.isfinite(r).all():
         raise ValueError(
             f"residual must be finite, with a last axis as long as cov's, {axes.shape[-1]}; got "
@@ -60,27 +60,31 @@ def _series(r: np.ndarray, variances: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero((room > 0) & wide.any(axis=1))
     wide, variances = wide[rows], np.where(wide, variances, np.inf)[rows]
     least = variances.min(axis=1)
-    ratio, shifts = np.where(wide, least[:, None] / variances, 1), r[rows] ** 2 / variances
-    shape, x = wide.sum(axis=1) / 2, room[rows] / (2 * least)
+    ratio = np.where(wide, least[:, None] / variances, 1)
+    shifts = r[rows] ** 2 / variances
+    shape = wide.sum(axis=1) / 2
+    x = room[rows] / (2 * least)
 
     # A weight is a * exp(log_scale). The running sums s and t hold what it needs of earlier ones.
     log_scale = np.sum(np.log(ratio) - shifts, axis=1) / 2
-    a, left, k = np.ones(len(rows)), np.ones(len(rows)), 0
+    a = np.ones(len(rows))
+    left = np.ones(len(rows))
+    k = 0
     s = t = np.zeros_like(ratio)
     while len(rows):
-        weight, cdf = a * np.exp(log_scale), special.gammainc(shape + k, x)
+        weight = a * np.exp(log_scale)
+        cdf = special.gammainc(shape + k, x)
         total[rows] += weight * cdf
-        left, k = left - weight, k + 1
+        left = left - weight
+        k = k + 1
         s = a[:, None] + (1 - ratio) * s
         t = s + (1 - ratio) * t
         a = np.sum((1 - ratio) * s + shifts * ratio * t, axis=1) / (2 * k)
         size = np.maximum(a, 1)
-        a, s, t, log_scale = (
-            a / size,
-            s / size[:, None],
-            t / size[:, None],
-            log_scale + np.log(size),
-        )
+        a = a / size
+        s = s / size[:, None]
+        t = t / size[:, None]
+        log_scale = log_scale + np.log(size)
         if not (more := left * cdf > 1e-12 * total[rows] + 1e-40).all():
             state = rows, ratio, shifts, shape, x, log_scale, a, left, s, t
             rows, ratio, shifts, shape, x, log_scale, a, left, s, t = (v[more] for v in state)
@@ -90,12 +94,13 @@ def _series(r: np.ndarray, variances: np.ndarray) -> np.ndarray:
 def ball_remainder(cov: np.ndarray) -> np.ndarray:
     """The coefficient of the squared radius in :eq:`eq-small-ball`."""
     precisions = 1 / np.linalg.eigvalsh(cov)
-    top, peak = precisions.max(axis=-1), np.sqrt(np.prod(precisions / (2 * np.pi), axis=-1))
+    top = precisions.max(axis=-1)
+    peak = np.sqrt(np.prod(precisions / (2 * np.pi), axis=-1))
     return top * peak * np.exp(-1 - precisions.sum(axis=-1) / (2 * top)) / (cov.shape[-1] + 2)
 
 
 def _gains(name: str, values: ArrayLike, top: float) -> np.ndarray:
-    gains = _arrays.floats(values)
+    gains = arrays.floats(values)
     if gains.ndim != 1 or not (gains.size and gains.min() >= 0 and gains.max() <= top * (1 + 1e-9)):
         raise ValueError(f"{name} must be a vector with a number from 0 to {top:g} for each row.")
     return np.minimum(gains / top, 1)
@@ -115,7 +120,8 @@ def k_fold_hit_rate(
     This is :prf:ref:`thm-k-fold`. `hits` holds each row's hit probability for one path, and `kl`
     is the divergence for one path. Fix `draws` and the tolerance before seeing the rows.
     """
-    draws, kl = _arguments.integer("draws", draws), _arguments.number("kl", kl, 0, math.inf, "[]")
+    draws = arguments.integer("draws", draws)
+    kl = arguments.number("kl", kl, 0, math.inf, "[]")
     return _mean_gain(1 - (1 - _gains("hits", hits, 1)) ** draws, draws * kl, delta, form)
 
 
@@ -127,7 +133,7 @@ def path_density_bound(
     `densities` holds each row's predictive density, with the noise `noise_cov` included. That is
     a full matrix, or a number in one dimension. Fix it before seeing the rows.
     """
-    variances = _spectrum("noise_cov", _arrays.floats(noise_cov))[0]
+    variances = _spectrum("noise_cov", arrays.floats(noise_cov))[0]
     if variances.ndim != 1 or variances[0] == 0:
         raise ValueError("noise_cov must be one positive definite matrix.")
     peak = float(np.prod(2 * np.pi * variances) ** -0.5)
@@ -143,11 +149,12 @@ def small_ball_approximation(
     is that of the ball. The result can far exceed the true expected density when the ball is not
     small beside the posterior. For a guarantee, use :func:`path_density_bound`.
     """
-    n, draws = _arguments.integer("n", n), _arguments.integer("draws", draws)
-    scale = draws * _arguments.positive("volume", volume)
+    n = arguments.integer("n", n)
+    draws = arguments.integer("draws", draws)
+    scale = draws * arguments.positive("volume", volume)
     hint = "It stands for a probability. Use a smaller ball."
-    rate = scale * _arguments.non_negative("density", density)
-    rate = _arguments.number("draws * volume * density", rate, 0, 1 + 1e-12, "[]", hint)
-    confidence = math.log((n + 1) / _arguments.failure_probability(delta))
-    budget = (draws * _arguments.non_negative("kl", kl) + confidence) / n
+    rate = scale * arguments.non_negative("density", density)
+    rate = arguments.number("draws * volume * density", rate, 0, 1 + 1e-12, "[]", hint)
+    confidence = math.log((n + 1) / arguments.failure_probability(delta))
+    budget = (draws * arguments.non_negative("kl", kl) + confidence) / n
     return kl_inverse_lower(min(rate, 1.0), budget) / scale

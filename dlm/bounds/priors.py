@@ -2,7 +2,7 @@
 
 import math
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published
 from dlm.bounds.kl import pac_bayes_kl
 
@@ -13,8 +13,8 @@ def mean_radius(n: int, *, delta: float, form: str = "sharper") -> float:
     This is :eq:`eq-mean-radius`, :math:`(1 + \sqrt{2 \log(1/\delta)}) / \sqrt n`. The published
     form has 2 for the leading 1.
     """
-    nats = -math.log(_arguments.failure_probability(delta))
-    return (1 + is_published(form) + math.sqrt(2 * nats)) / math.sqrt(_arguments.integer("n", n))
+    nats = -math.log(arguments.failure_probability(delta))
+    return (1 + is_published(form) + math.sqrt(2 * nats)) / math.sqrt(arguments.integer("n", n))
 
 
 def stability_radius(n: int, *, change: float, delta: float, form: str = "sharper") -> float:
@@ -23,8 +23,8 @@ def stability_radius(n: int, *, change: float, delta: float, form: str = "sharpe
     This is :eq:`eq-stability-radius`, :math:`c \sqrt{n/2}\, (1 + \sqrt{\log(1/\delta)})`. The
     published form has :math:`\sqrt 2` for the leading 1.
     """
-    nats = -math.log(_arguments.failure_probability(delta))
-    spread = _arguments.non_negative("change", change) * math.sqrt(_arguments.integer("n", n) / 2)
+    nats = -math.log(arguments.failure_probability(delta))
+    spread = arguments.non_negative("change", change) * math.sqrt(arguments.integer("n", n) / 2)
     return spread * (math.sqrt(1 + is_published(form)) + math.sqrt(nats))
 
 
@@ -50,11 +50,14 @@ def localized_bound(
     For :prf:ref:`thm-manifold`, `penalty_range` is the greatest possible value of the smoothness
     penalty, its weight included, and `n_inputs` is the number of inputs that estimate it.
     """
-    n, delta = _arguments.integer("n", n), _arguments.failure_probability(delta)
-    spread, most = _arguments.non_negative("gamma", gamma) / math.sqrt(2 * n), n
-    if penalty_range := _arguments.non_negative("penalty_range", penalty_range):
-        pairs = _arguments.integer("n_inputs", n_inputs, 2) // 2
+    n = arguments.integer("n", n)
+    delta = arguments.failure_probability(delta)
+    spread = arguments.non_negative("gamma", gamma) / math.sqrt(2 * n)
+    most = n
+    if penalty_range := arguments.non_negative("penalty_range", penalty_range):
+        pairs = arguments.integer("n_inputs", n_inputs, 2) // 2
         spread += penalty_range / math.sqrt(2 * pairs)
-        most, delta = max(n, pairs), delta / 2
+        most = max(n, pairs)
+        delta = delta / 2
     kl = localized_kl(spread, math.log(2 * math.sqrt(most) / delta))
     return pac_bayes_kl(empirical, n, kl=kl, delta=delta)

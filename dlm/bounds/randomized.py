@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import lambertw
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published, width_and_size
 
 
@@ -20,9 +20,9 @@ class Boxes(NamedTuple):
 
     @classmethod
     def checked(cls, dimension: Any, radius: Any, lipschitz: Any) -> "Boxes":
-        d = [_arguments.integer("dimension", value) for value in _arguments.several(dimension)]
-        B = [_arguments.positive("radius", value) for value in _arguments.several(radius)]
-        L = [_arguments.positive("lipschitz", value) for value in _arguments.several(lipschitz)]
+        d = [arguments.integer("dimension", value) for value in arguments.several(dimension)]
+        B = [arguments.positive("radius", value) for value in arguments.several(radius)]
+        L = [arguments.positive("lipschitz", value) for value in arguments.several(lipschitz)]
         if not d or {len(B), len(L)} - {1, len(d)}:
             raise ValueError(
                 f"dimension gives {len(d)} blocks, radius {len(B)} and lipschitz {len(L)}. "
@@ -37,7 +37,7 @@ class Boxes(NamedTuple):
 
     def jitter(self, lam: float) -> np.ndarray:
         """The half-width of each block's jitter, which must fit in its box."""
-        if (lam := _arguments.positive("lam", lam)) < self.least_lam:
+        if (lam := arguments.positive("lam", lam)) < self.least_lam:
             raise ValueError(
                 f"With lambda = {lam:g} the jitter is wider than the box, so randomized ERM is "
                 f"undefined. It needs lambda >= dimension / (3 radius lipschitz) = "
@@ -64,10 +64,11 @@ def randomized_erm_bound(
     The sharper form multiplies the first :math:`d` by :math:`(3d+1)/(3d+3)`.
     """
     boxes = Boxes.checked(dimension, radius, lipschitz)
-    lam = _arguments.positive("lam", lam)
-    d, kl = boxes.d, boxes.d * np.log(boxes.B / boxes.jitter(lam))
+    lam = arguments.positive("lam", lam)
+    d = boxes.d
+    kl = boxes.d * np.log(boxes.B / boxes.jitter(lam))
     blur = d if is_published(form) else d * (3 * d + 1) / (3 * d + 3)
-    return float(np.sum(blur + kl) + _arguments.non_negative("psi", psi)) / lam
+    return float(np.sum(blur + kl) + arguments.non_negative("psi", psi)) / lam
 
 
 def _excess_at(boxes: Boxes, lam: float, psi: float) -> float:
@@ -86,10 +87,12 @@ def randomized_erm_lambda(
     n: int,
 ) -> float:
     r"""The :math:`\lambda` that minimizes :eq:`eq-best-lambda`, among those whose jitter fits."""
-    boxes, n = Boxes.checked(dimension, radius, lipschitz), _arguments.integer("n", n)
+    boxes = Boxes.checked(dimension, radius, lipschitz)
+    n = arguments.integer("n", n)
     R, _ = width_and_size(loss_range)
     gain = math.exp(np.average(np.log(3 * boxes.B * boxes.L / boxes.d), weights=boxes.d))
-    a, candidates = 8 * n * float(boxes.d.sum()) * (gain / R) ** 2, [boxes.least_lam]
+    a = 8 * n * float(boxes.d.sum()) * (gain / R) ** 2
+    candidates = [boxes.least_lam]
     if a > 2 * math.e:
         interior = math.sqrt(-a / 2 * lambertw(-2 / a, k=-1).real) / gain
         candidates.append(max(interior, boxes.least_lam))
@@ -111,7 +114,8 @@ def randomized_erm_excess(
     form is :eq:`eq-best-lambda` at :func:`randomized_erm_lambda`; it does not use the factor
     :math:`(3d+1)/(3d+3)`.
     """
-    boxes, n = Boxes.checked(dimension, radius, lipschitz), _arguments.integer("n", n)
+    boxes = Boxes.checked(dimension, radius, lipschitz)
+    n = arguments.integer("n", n)
     R, c = width_and_size(loss_range)
     if is_published(form):
         return _excess_at(boxes, math.sqrt(n), 2 * c**2)

@@ -2,7 +2,7 @@
 
 import math
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.bounds._forms import is_published
 from dlm.bounds.randomized import randomized_erm_excess
 
@@ -26,9 +26,10 @@ def ctm_lipschitz(
     form
         "published" gives :prf:ref:`cor-published-topics`.
     """
-    M, B = _arguments.integer("n_topics", n_topics, 2) - 1, _arguments.positive("radius", radius)
+    M = arguments.integer("n_topics", n_topics, 2) - 1
+    B = arguments.positive("radius", radius)
     hint = "It is the least probability of a word in a topic; smooth the topics to raise it."
-    gamma = _arguments.number("floor", floor, 0, 1, hint=hint)
+    gamma = arguments.number("floor", floor, 0, 1, hint=hint)
     if is_published(form):
         return M * (M + 1) / gamma, B * M * (M + 1) ** 2 * (2 * M + 1) / (3 * gamma)
     tau = (1 - gamma) / (1 + math.sqrt(gamma)) ** 2
@@ -43,7 +44,7 @@ def ctm_excess(
     `radius` bounds the entries of both m and C. The published form puts the paper's constants
     into its Corollary 2; the sharper form sharpens both.
     """
-    n_topics = _arguments.integer("n_topics", n_topics, 2)
+    n_topics = arguments.integer("n_topics", n_topics, 2)
     parts = ctm_lipschitz(n_topics=n_topics, floor=floor, radius=radius, form=form)
     return randomized_erm_excess(
         dimension=(n_topics - 1) * (n_topics + 2) // 2,

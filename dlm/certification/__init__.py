@@ -8,8 +8,11 @@ import numpy as np
 from sklearn import config_context
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.validation import has_fit_parameter
 
-from dlm import _arguments, losses
+from dlm import losses
+from dlm._core import arguments, tables
+from dlm._core.pipelines import last_step
 from dlm.bounds.certificate import Certificate
 from dlm.certification import cloning, holdout, leaks, pac_bayes, rows, scoring
 
@@ -24,6 +27,8 @@ def certify(
     method: str = "holdout",
     train_size: float = 0.5,
     random_state: Any = None,
+    exposure: Any = None,
+    sample_weight: Any = None,
 ) -> Certificate:
     """Fit a copy of `estimator` and bound its expected loss on new rows.
 
@@ -44,7 +49,7 @@ def certify(
         as in ``GridSearchCV``. The loss decides whether it needs ``predict``,
         ``predict_proba`` or, for the log loss of a number, ``log_predictive(X, y)`` at its last
         step. That is read as a log probability, unless the fitted step has an attribute
-        ``max_log_density_`` with its greatest possible value.
+        ``max_log_density_`` with its greatest possible value, which may be infinite.
     X, y
         The rows, in any form that the estimator takes, and one target for each. They are matched
         by position, as in scikit-learn: a pandas index is ignored. A masked value is missing. The
@@ -71,10 +76,23 @@ def certify(
         Seeds the shuffle, and every ``random_state`` of the estimator that is None. By default
         a seed is drawn and recorded. A fixed seed is as good only if the order of the rows is
         unrelated to their values. Never choose among seeds.
+    exposure
+        For a model of counts: each row's exposure. It is split with the rows, and goes to the last
+        step of the estimator. The bound is for a new row that comes with its own exposure.
+    sample_weight
+        Not supported, and refused. A bound here is on the plain mean over independent rows. A row
+        that stands for k others is not k independent draws, and a weighted loss has another range.
     """
-    loss, delta = losses._bounded(loss), _arguments.failure_probability(delta)
-    method = _arguments.choice("method", method, ["holdout", "pac_bayes"])
-    seed = _arguments.seed(random_state)
+    loss = losses._bounded(loss)
+    delta = arguments.failure_probability(delta)
+    method = arguments.choice("method", method, ["holdout", "pac_bayes"])
+    if sample_weight is not None:
+        raise ValueError(
+            "certify does not take sample_weight: its bound is on the unweighted mean loss of "
+            "independent rows. If a weight counts independent cases, repeat the row that often. To "
+            "favor a class in training, use the estimator's class_weight; for counts, use exposure."
+        )
+    seed = arguments.seed(random_state)
     shuffle, fitting = np.random.default_rng(seed).spawn(2)
     model = cloning.untrained_copy(estimator, fitting)
     notes = _warn_if_trained(estimator, model)
@@ -84,12 +102,19 @@ def certify(
             "Pass the inputs themselves, and give the estimator its kernel by name or function."
         )
     X, n_rows = rows.indexable(X)
-    table = rows.Part(X, scoring.checked_target(model, loss, y, n_rows))
-    order, n_train = shuffle.permutation(n_rows), rows.first_part(train_size, n_rows, method)
+    y = scoring.checked_target(model, loss, y, n_rows)
+    if exposure is not None and not has_fit_parameter(last := last_step(model), "exposure"):
+        raise TypeError(
+            f"{type(last).__name__} takes no exposure. Omit it, or use SparseGPPoissonRegressor."
+        )
+    table = rows.Part(X, y, None if exposure is None else tables.exposure(exposure, n_rows, y))
+    order = shuffle.permutation(n_rows)
+    n_train = rows.first_part(train_size, n_rows, method)
     shuffled = table.take(order)
     suspects = leaks.in_settings(model, shuffled, n_train)
     if method == "holdout":
-        train, held = shuffled.take(slice(n_train)), shuffled.take(slice(n_train, None))
+        train = shuffled.take(slice(n_train))
+        held = shuffled.take(slice(n_train, None))
         found = holdout.findings(model, loss, delta, train, held)
     else:
         found = pac_bayes.findings(model, loss, delta, shuffled, n_train)
@@ -103,6 +128,7 @@ def certify(
         seed=seed,
         method=method,
         predictor=_describe(estimator),
+        occasion="on a new row" + " with its exposure" * (exposure is not None),
         **found,
     )
 

@@ -8,11 +8,11 @@ import pandas as pd
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from dlm import _arrays
+from dlm._core import arrays
 from dlm.certification.parts import has_own_code
 from dlm.certification.rows import Part
 
-Function = Callable[[Any, np.ndarray], Any]  # (X, y) -> a result for each row
+Function = Callable[[Part], Any]  # gives a result for each row
 
 MOST_TRIED = 2000
 _CHUNK = 50
@@ -35,7 +35,7 @@ def assumptions(model: Any, n: int) -> tuple[str, ...]:
 
 def singly(function: Function, part: Part, positions: Any) -> np.ndarray:
     """The results of these rows, each from a call of its own."""
-    return np.concatenate([_dense(function(*part.take([i]))) for i in positions])
+    return np.concatenate([_dense(function(part.take([i]))) for i in positions])
 
 
 def agrees(function: Function, part: Part, together: Any, count: int, shared: float) -> bool:
@@ -50,7 +50,7 @@ def agrees(function: Function, part: Part, together: Any, count: int, shared: fl
     if wide.X is part.X:
         return False
     try:
-        together = function(*wide.fresh())
+        together = function(wide.fresh())
     except (TypeError, ValueError, RuntimeError):  # the model takes float32 only
         return False
     return _agrees(function, wide, together, count, shared)
@@ -74,7 +74,7 @@ def _in_float64(X: Any) -> Any:
 
 
 def _dense(result: Any) -> np.ndarray:
-    return result.toarray() if sparse.issparse(result) else np.array(_arrays.unmasked(result))
+    return result.toarray() if sparse.issparse(result) else np.array(arrays.unmasked(result))
 
 
 def _same(alone: np.ndarray, together: np.ndarray, shared: float) -> bool:
@@ -86,7 +86,7 @@ def _same(alone: np.ndarray, together: np.ndarray, shared: float) -> bool:
         is_real = np.array([pd.api.types.infer_dtype(cells) == "floating" for cells in together.T])
         if not np.array_equal(alone[:, ~is_real].astype(str), together[:, ~is_real].astype(str)):
             return False
-        alone, together = (_arrays.floats(a[:, is_real]) for a in (alone, together))
+        alone, together = (arrays.floats(a[:, is_real]) for a in (alone, together))
     if together.dtype.kind != "f":
         return np.array_equal(alone, together)
     return _close(alone, together, shared)

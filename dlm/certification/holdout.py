@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn import config_context
 
 from dlm import bounds, losses
 from dlm.bounds.certificate import ONE_AT_A_TIME
@@ -22,7 +23,9 @@ def findings(
     """Fit the model on one part. Return the fields of a certificate that the other part gives."""
     total = len(train.y) + len(held.y)
     with rows.noting(f"certify was fitting on a random {len(train.y)} of the {total} rows."):
-        model.fit(*train.fresh())
+        given = train.fresh()
+        with config_context(enable_metadata_routing=True if given.extras() else None):
+            model.fit(given.X, given.y, **given.extras())
     scorer = scoring.scorer(model, loss, train.y)
     with rows.noting(_WHILE_SCORING):
         row_losses, notes = _held_out_losses(scorer, held)
@@ -45,12 +48,13 @@ def _held_out_losses(scorer: scoring.Scorer, held: rows.Part) -> tuple[np.ndarra
     """
     n = len(held.y)
     notes: tuple[str, ...] = ()
-    views = [(view, view(*held.fresh())) for view in (scorer.output, *scorer.finer_views)]
+    views = [(view, view(held.fresh())) for view in (scorer.output, *scorer.finer_views)]
     output = views[0][1]
     # Labels alone often agree by chance, so it takes more of them to show a difference.
     count = alone.tried(scorer.model, n, 5 if views[-1][1].dtype.kind == "f" else 25)
     if not all(alone.agrees(view, held, together, count, 1e-5) for view, together in views):
-        output, notes = alone.singly(scorer.output, held, range(n)), (ONE_AT_A_TIME,)
+        output = alone.singly(scorer.output, held, range(n))
+        notes = (ONE_AT_A_TIME,)
     if undefined := pd.isna(output).sum():
         raise ValueError(
             f"The model gave {undefined} NaN values for the held-out rows, so it has no loss to "
@@ -64,7 +68,7 @@ def _bound(
     loss: losses._Loss, row_losses: np.ndarray, low: float, high: float, delta: float
 ) -> tuple[str, float]:
     # The inequality follows from the kind of loss, never from the values that were seen.
-    if isinstance(loss, losses.ZeroOne | losses.Miss):
+    if loss._is_all_or_nothing:
         errors = int(row_losses.sum())
         return "Clopper-Pearson", bounds.clopper_pearson(errors, len(row_losses), delta=delta)
     if low >= high:  # one class, or a density that is nowhere above rounding

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dlm import _arrays, _overlap
-from dlm._estimator import earlier_steps, last_step
+from dlm._core import arrays, overlap
+from dlm._core.pipelines import earlier_steps, last_step
 from dlm.certification import parts, rows
 
 Found = dict[str, str]  # for each setting that could hold rows, what it shares with them, if any
@@ -71,7 +71,7 @@ def _numbers(value: Any) -> Any:
         return None
     try:
         is_single = np.asarray(value).dtype == np.float32
-        array = _arrays.floats(value).astype(np.float32 if is_single else float, copy=False)
+        array = arrays.floats(value).astype(np.float32 if is_single else float, copy=False)
     except (TypeError, ValueError):
         return None
     return array if array.ndim in (1, 2) and array.size else None
@@ -79,7 +79,8 @@ def _numbers(value: Any) -> Any:
 
 def _tables(named: Iterator[parts.Named]) -> list[parts.Named]:
     """The settings that are numbers. The rows of a nested list are not listed again."""
-    found, inner = [], set()
+    found = []
+    inner = set()
     for name, part in named:
         if id(part) not in inner and (table := _numbers(part)) is not None:
             found.append((name, table))
@@ -93,16 +94,18 @@ def _compare(tables: list[parts.Named], part: rows.Part, n_free: int, *, refuse:
     columns = [a for a in (X, _numbers(part.y)) if isinstance(a, np.ndarray)] if tables else []
     found: Found = {}
     for name, table in tables:
-        shared, certain = "", False
+        shared = ""
+        certain = False
         if X is not None and table.shape[1:] == X.shape[1:]:
-            count, certain = _overlap.shared_rows(table, X, n_free)
+            count, certain = overlap.shared_rows(table, X, n_free)
             shared = f"{count} of its rows equal counted rows" if count else ""
             found.setdefault(name, "")
         if isinstance(table, np.ndarray):
             if isinstance(X, np.ndarray) and _is_range_of(table, X):
                 shared = "it holds the least and greatest values of X"
-            if any(_overlap.copies_numbers(table, column, n_free) for column in columns):
-                shared, certain = shared or "its numbers occur in counted rows", True
+            if any(overlap.copies_numbers(table, column, n_free) for column in columns):
+                shared = shared or "its numbers occur in counted rows"
+                certain = True
         if certain and refuse:
             raise ValueError(
                 f"{name} was taken from this table ({shared}), so the bound would count rows that "

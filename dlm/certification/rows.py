@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import _safe_indexing
 
-from dlm import _arguments, _arrays
+from dlm._core import arguments, arrays
 
 ASSUMPTIONS = (
     "the rows are independent draws from the distribution that the model will face",
@@ -22,12 +22,18 @@ class Part(NamedTuple):
 
     X: Any
     y: np.ndarray
+    exposure: np.ndarray | None = None
 
     def take(self, positions: Any) -> "Part":
-        return Part(_safe_indexing(self.X, positions), self.y[positions]).fresh()
+        exposure = None if self.exposure is None else self.exposure[positions]
+        return Part(_safe_indexing(self.X, positions), self.y[positions], exposure).fresh()
 
     def fresh(self) -> "Part":
-        return Part(_arrays.copied(self.X), self.y.copy())
+        return Part(*map(arrays.copied, self))
+
+    def extras(self) -> dict[str, np.ndarray]:
+        """The keyword arguments that go with X."""
+        return {} if self.exposure is None else {"exposure": self.exposure}
 
 
 def indexable(X: Any) -> tuple[Any, int]:
@@ -38,18 +44,18 @@ def indexable(X: Any) -> tuple[Any, int]:
         raise TypeError(
             f"X must be an array, a list of rows or a DataFrame; got {type(X).__name__}."
         )
-    return _arrays.unmasked(X), len(X)
+    return arrays.unmasked(X), len(X)
 
 
 def first_part(train_size: float, n_rows: int, method: str) -> int:
     """The number of rows that the bound does not count."""
     holdout = method == "holdout"
-    train_size = _arguments.scalar(train_size)
-    if _arguments.is_whole(train_size) and (isinstance(train_size, int) or train_size > 1):
+    train_size = arguments.scalar(train_size)
+    if arguments.is_whole(train_size) and (isinstance(train_size, int) or train_size > 1):
         count = int(train_size)
     else:
         hint = f"It is the share of the rows for {'training' if holdout else 'the prior'}."
-        share = _arguments.number("train_size", train_size, 0, 1, "()" if holdout else "[)", hint)
+        share = arguments.number("train_size", train_size, 0, 1, "()" if holdout else "[)", hint)
         count = round(n_rows * share)
     if holdout and not 0 < count < n_rows:
         raise ValueError(

@@ -1,19 +1,21 @@
 """From a scikit-learn estimator and a bounded loss to a loss for each row, and words for it."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import TransformerMixin, clone, is_classifier, is_regressor
 
-from dlm import _arrays, _tables, losses
-from dlm._estimator import last_step, through_steps
-from dlm._floored import FlooredClassifier, checked_probabilities
+from dlm import losses
+from dlm._core import arrays, tables
+from dlm._core.pipelines import last_step, through_steps
 from dlm.certification import rows
+from dlm.certification.floored import FlooredClassifier, checked_probabilities
 
 Array = np.ndarray
-Output = Callable[[Any, Array], Array]  # (X, y) -> what the model says about each row
+Output = Callable[[rows.Part], Array]  # what the model says about each row
+
+_MOST_DENSITY = 100
 
 
 class Scorer(NamedTuple):
@@ -49,61 +51,72 @@ def checked_target(estimator: Any, loss: losses._Loss, y: Any, n_rows: int) -> A
             f"{type(last).__name__} transforms X and predicts no y, so it has no loss to certify. "
             "Put a classifier or a regressor after it in a pipeline."
         )
-    if isinstance(loss, losses.ZeroOne | losses.Brier) and is_regressor(estimator):
+    if "real" not in loss._outcomes and is_regressor(estimator):
         density = "loss='log', or " * hasattr(last, "log_predictive")
         raise ValueError(
             f"{loss!r} is a loss for classes, but {type(estimator).__name__} is a regressor. "
             f"Pass {density}dlm.losses.Miss(tolerance), Absolute(cap) or Squared(cap)."
         )
-    numeric = is_regressor(estimator) or isinstance(loss, losses.Miss | losses._Capped)
+    numeric = is_regressor(estimator) or loss._on_points
     if numeric and is_classifier(estimator):  # which is fine for ordered classes, such as grades
         with rows.noting(f"{loss!r} needs numbers. For labels, pass 'zero_one', 'brier' or 'log'."):
-            return _tables.real_target(y, n_rows)
-    return (_tables.real_target if numeric else _tables.labels)(y, n_rows)
+            return tables.real_target(y, n_rows)
+    return (tables.real_target if numeric else tables.labels)(y, n_rows)
 
 
-def scorer(model: Any, loss: losses._Loss, y_train: Array) -> Scorer:
+def scorer(model: Any, loss: Any, y_train: Array) -> Scorer:
     """How the fitted model will be scored. Some models gain their methods only when fitted."""
-    if isinstance(loss, losses.Log) and not hasattr(model, "classes_"):
-        _require(last_step(model), "log_predictive", "dlm.losses.Miss or a capped loss")
-        return _smoothed_log(model, loss, y_train)
-    if isinstance(loss, losses.Log | losses.Brier):
-        _require(model, "predict_proba", "loss='zero_one'")
-        if isinstance(loss, losses.Brier):
-            return _on_probabilities(model, loss, "Brier loss", 0.0, 1.0)
-        losses._refuse_scale(loss)
-        return _floored_log(FlooredClassifier(clone(model), alpha=loss.alpha)._adopt(model))
+    return _BY_WHAT_IS_READ[loss._reads](model, loss, y_train)
+
+
+def _of_prediction(model: Any, loss: Any, y_train: Array) -> Scorer:
     _require(model, "predict", "refit=True if it is a parameter search")
 
-    def predict(X: Any, y: Array) -> Array:
-        prediction = _result(model.predict(X))
-        if prediction.shape not in ((len(y),), (len(y), 1)):
+    def predict(part: rows.Part) -> Array:
+        if part.extras():
+            found = last_step(model).predict(through_steps(model, part.X), **part.extras())
+        else:
+            found = model.predict(part.X)
+        if (prediction := _result(found)).shape not in (part.y.shape, (len(part.y), 1)):
             raise ValueError(f"predict must give one value a row; it gave {prediction.shape}.")
         return prediction.ravel()
 
-    if isinstance(loss, losses.ZeroOne):
-        plain = Scorer(model, predict, loss, "error rate", 0.0, 1.0)
-        note = _class_note(np.unique(y_train))
-        return plain._replace(class_note=note, finer_views=_class_scores(model))
-    if isinstance(loss, losses.Miss):
-        name = f"rate of missing by more than {loss.tolerance!r}"
-        return Scorer(model, predict, loss, name, 0.0, 1.0)
-    assert loss.cap is not None
-    kind = f"{type(loss).__name__.lower()} error"
-    if isinstance(loss, losses.Pinball):
-        kind = f"pinball loss for quantile {loss.quantile!r}"
-    note = "The uncapped loss may be larger, without limit."
-    return Scorer(model, predict, loss, f"{kind} (capped at {loss.cap!r})", 0.0, loss.cap, (note,))
+    plain = Scorer(model, predict, loss, loss._words, 0.0, loss._top, loss._notes)
+    if loss._on_points:
+        return plain
+    note = _class_note(np.unique(y_train))
+    return plain._replace(class_note=note, finer_views=_class_scores(model))
+
+
+def _of_probabilities(model: Any, loss: Any, y_train: Array) -> Scorer:
+    _require(model, "predict_proba", "loss='zero_one'")
+    return _on_probabilities(model, loss, loss._words, 0.0, loss._top)
+
+
+def _of_log_p(model: Any, loss: losses.Log, y_train: Array) -> Scorer:
+    if not hasattr(model, "classes_"):
+        _require(last_step(model), "log_predictive", "dlm.losses.Miss or a capped loss")
+        return _smoothed_log(model, loss, y_train)
+    _require(model, "predict_proba", "loss='zero_one'")
+    alpha = loss._with_scale(None).alpha
+    return _floored_log(FlooredClassifier(clone(model), alpha=alpha)._adopt(model))
+
+
+_BY_WHAT_IS_READ: dict[str, Callable[[Any, Any, Array], Scorer]] = {
+    "prediction": _of_prediction,
+    "probabilities": _of_probabilities,
+    "log_p": _of_log_p,
+}
 
 
 def _result(output: Any) -> Array:
     """A copy, as a model may return an array that its next call overwrites."""
-    return np.array(_arrays.unmasked(output))
+    return np.array(arrays.unmasked(output))
 
 
 def _class_scores(model: Any) -> tuple[Output, ...]:
     scores = getattr(model, "decision_function", None) or getattr(model, "predict_proba", None)
-    return (lambda X, y: _result(scores(X)),) if scores else ()
+    return (lambda part: _result(scores(part.X)),) if scores else ()
 
 
 def _require(estimator: Any, method: str, alternative: str) -> None:
@@ -127,11 +140,11 @@ def _on_probabilities(
 ) -> Scorer:
     """Score `loss(column of the true class, probabilities)`; an unknown label costs `high`."""
 
-    def probabilities(X: Any, y: Array) -> Array:
-        return _result(checked_probabilities(model, X))
+    def probabilities(part: rows.Part) -> Array:
+        return _result(checked_probabilities(model, part.X))
 
     def row_losses(y: Array, p: Array) -> Array:
-        columns = _tables.class_columns(model.classes_, y)
+        columns = tables.class_columns(model.classes_, y)
         return np.where(columns < 0, high, loss(np.maximum(columns, 0), p))
 
     note = _class_note(model.classes_)
@@ -153,38 +166,43 @@ def _floored_log(model: FlooredClassifier) -> Scorer:
     return plain._replace(notes=(note,), shift=plain.low)
 
 
-def with_scale(loss: losses.Log, y_train: Array) -> losses.Log:
-    """The log loss of a density, in the user's unit or else in that of the training targets."""
-    if loss.scale is None and len(np.unique(y_train)) < 2:
+def spread(y_train: Array) -> float:
+    """The unit of a density, when the user gives none."""
+    if len(np.unique(y_train)) < 2:
         cause = "the training targets are all equal" if len(y_train) else "train_size is 0"
         raise ValueError(
             f"A density needs a unit, but {cause}, so no rows give one. "
             "Pass loss=dlm.losses.Log(scale=...) with a typical spread of y."
         )
-    return replace(loss, scale=loss.scale or float(np.std(y_train)))
+    return float(np.std(y_train))
 
 
 def _smoothed_log(model: Any, loss: losses.Log, y_train: Array) -> Scorer:
     """A model with `max_log_density_` gives densities; any other gives probabilities."""
     peak = getattr(last_step(model), "max_log_density_", None)
+    loss = loss._with_scale(None if peak is None else lambda: spread(y_train))
     if peak is None:
-        losses._refuse_scale(loss)
-        peak, meaning = 0.0, "p is the predictive probability (counted as 1 if it is more)"
+        peak = 0.0
+        meaning = "p is the predictive probability (counted as 1 if it is more)"
     else:
-        loss = with_scale(loss, y_train)
         meaning = f"p is the predictive density times {loss.scale:.6g}, a width in the units of y"
+    if peak == np.inf:  # the bound needs a least loss, and raising a loss to it is safe
+        peak = np.log(_MOST_DENSITY / (loss.scale or 1))
+        meaning += f" (counted as {_MOST_DENSITY} if it is more)"
     note = (
         f"The smoothed log loss is -log((1 - alpha) p + alpha) with alpha = {loss.alpha!r}, where "
         f"{meaning}. The ordinary log loss may be larger, without limit."
     )
 
-    def log_p(X: Any, y: Array) -> Array:
-        values = _result(last_step(model).log_predictive(through_steps(model, X), y)).astype(float)
-        if values.shape != y.shape:
+    def log_p(part: rows.Part) -> Array:
+        X = through_steps(model, part.X)
+        values = _result(last_step(model).log_predictive(X, part.y, **part.extras())).astype(float)
+        if values.shape != part.y.shape:
             raise ValueError(f"log_predictive must give one value a row; it gave {values.shape}.")
         return values
 
-    low, high = float(loss(peak)), float(-np.log(loss.alpha))
+    low = float(loss(peak))
+    high = float(-np.log(loss.alpha))
     return Scorer(
         model, log_p, lambda y, value: loss(value), "smoothed log loss", low, high, (note,)
     )

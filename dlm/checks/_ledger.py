@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from dlm import _arguments
-from dlm._progress import progress_bar
+from dlm._core import arguments
+from dlm._core.progress import progress_bar
 from dlm.checks._claims import CHAPTERS
 from dlm.checks._claims.claim import Claim
 from dlm.checks.harness import Verdict
@@ -13,7 +13,7 @@ from dlm.checks.harness import Verdict
 def verdicts(claim: Claim) -> tuple[Verdict, Verdict]:
     """The check's verdict on the claim, and on its wrong variant."""
     assert claim.check is not None
-    return claim.check(claim.right), claim.check(claim.wrong)
+    return claim.check(claim.right), claim.check(claim.wrong[1])
 
 
 def _nearness(verdict: Verdict) -> float:
@@ -33,13 +33,14 @@ def ledger(chapter: int | None = None) -> pd.DataFrame:
     """
     claims = [claim for group in CHAPTERS.values() for claim in group]
     if chapter is not None:
-        if (chapter := _arguments.integer("chapter", chapter)) > len(CHAPTERS):
+        if (chapter := arguments.integer("chapter", chapter)) > len(CHAPTERS):
             raise ValueError(f"The chapters with claims are 1 to {len(CHAPTERS)}; got {chapter}.")
         claims = list(CHAPTERS.values())[chapter - 1]
-    claims, rows = [claim for claim in claims if claim.check], {}
+    claims = [claim for claim in claims if claim.check]
+    rows = {}
     with progress_bar(len(claims), "ledger", None) as bar:
         for claim in claims:
             right, wrong = verdicts(claim)
-            rows[claim.name] = right.holds, _nearness(right), claim.mistake, not wrong.holds
+            rows[claim.name] = right.holds, _nearness(right), claim.wrong[0], not wrong.holds
             bar.update()
     return pd.DataFrame.from_dict(rows, "index", columns=["holds", "near", "mistake", "rejected"])

@@ -10,10 +10,10 @@ from joblib import Parallel, delayed, effective_n_jobs, wrap_non_picklable_objec
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
-from dlm import _arguments, _arrays
-from dlm._estimator import one_thread
-from dlm._progress import progress_bar
-from dlm._public import public
+from dlm._core import arguments, arrays
+from dlm._core.progress import progress_bar
+from dlm._core.public import public
+from dlm._core.threads import one_thread
 
 Trial = Callable[[np.random.Generator], tuple[float, float]]
 
@@ -83,7 +83,8 @@ def repeat(
     verbose: bool | None,
 ) -> list[Any]:
     """Run a task with a generator of its own each time, so that `n_jobs` changes no result."""
-    seed, size = _arguments.seed(random_state), -(-repeats // 100)
+    seed = arguments.seed(random_state)
+    size = -(-repeats // 100)
     chunks = [range(k, min(k + size, repeats)) for k in range(0, repeats, size)]
     portable = wrap_non_picklable_objects(task, keep_wrapper=False)  # a lambda, to any backend
     with progress_bar(repeats, "checking", verbose) as bar:
@@ -94,7 +95,7 @@ def repeat(
                 yield delayed(_run_chunk)(portable, seed, chunk)
                 bar.update(len(chunk))
 
-        if effective_n_jobs(n_jobs := _arguments.jobs(n_jobs)) == 1:
+        if effective_n_jobs(n_jobs := arguments.jobs(n_jobs)) == 1:
             # Even on one job, joblib would fix the way in which this program starts processes.
             found = [run(*arguments) for run, arguments, _ in jobs()]
         else:
@@ -103,7 +104,7 @@ def repeat(
 
 
 def _pairs(results: list[Any]) -> tuple[np.ndarray, np.ndarray]:
-    results = _arrays.unmasked(results)
+    results = arrays.unmasked(results)
     for number, result in enumerate(results):
         parts = result.tolist() if hasattr(result, "tolist") else result
         is_pair = isinstance(parts, tuple | list) and len(parts) == 2
@@ -131,8 +132,8 @@ def coverage(
     claimed for it. The claim is rejected by a one-sided binomial test at level 0.001.
     `n_jobs` is joblib's, and does not change the result.
     """
-    delta = _arguments.failure_probability(delta)
-    repeats = _arguments.integer("repeats", repeats)
+    delta = arguments.failure_probability(delta)
+    repeats = arguments.integer("repeats", repeats)
     if delta**repeats >= LEVEL:
         raise ValueError(
             f"With repeats={repeats}, even a bound that always fails would pass. Use at least "
@@ -166,7 +167,7 @@ def expectation(
     differences at level 0.001. That level is approximate, and the test is blind to events too
     rare to occur in `repeats` trials.
     """
-    repeats = _arguments.integer("repeats", repeats, 10)
+    repeats = arguments.integer("repeats", repeats, 10)
     values, bounds = _pairs(repeat(trial, repeats, n_jobs, random_state, verbose))
     if not (np.isfinite(values).all() and np.isfinite(bounds).all()):
         raise ValueError("A trial returned an infinite number, so no mean can be tested. Cap it.")
@@ -208,18 +209,18 @@ def supremum(
     """
     import jax  # slow to import, and only this check is likely to be given a JAX function
 
-    bound = _arguments.number("bound", bound, ends="(]")
+    bound = arguments.number("bound", bound, ends="(]")
     if len({np.size(low), np.size(high)} - {1}) > 1:
         raise ValueError(
             f"low has {np.size(low)} entries but high has {np.size(high)}. Give each of them one "
             "number for every coordinate, or one for all."
         )
-    lower, upper = np.broadcast_arrays(*np.atleast_1d(_arrays.floats(low), _arrays.floats(high)))
+    lower, upper = np.broadcast_arrays(*np.atleast_1d(arrays.floats(low), arrays.floats(high)))
     if lower.ndim != 1 or not (np.isfinite(upper - lower).all() and (lower <= upper).all()):
         raise ValueError("low and high must be finite vectors of one length, with low <= high.")
 
     def value_at(x: np.ndarray) -> float:
-        if (result := _arrays.floats(function(x.copy()))).size != 1:
+        if (result := arrays.floats(function(x.copy()))).size != 1:
             raise ValueError(
                 f"The function must return one number, but it gave the shape {result.shape}. "
                 "To bound all of them, return their maximum."
@@ -232,19 +233,21 @@ def supremum(
         """The largest value found, where it was, and whether it is within the bound."""
         # Uniform points in many dimensions are all far out, so some starts are drawn inward.
         start = (lower + upper + rng.uniform() * rng.uniform(lower - upper, upper - lower)) / 2
-        best, point = -math.inf, start
+        best = -math.inf
+        point = start
 
         def negated(x: np.ndarray) -> float:
             nonlocal best, point
             if (value := value_at(x)) > best:
-                best, point = value, x.copy()
+                best = value
+                point = x.copy()
             return -min(value, 1e300)
 
         with jax.enable_x64(True):
             optimize.minimize(
                 negated,
                 start,
-                jac=gradient and (lambda x: -_arrays.floats(gradient(x.copy()))),
+                jac=gradient and (lambda x: -arrays.floats(gradient(x.copy()))),
                 method="L-BFGS-B",
                 bounds=np.column_stack([lower, upper]),
                 options={"ftol": 1e-13, "gtol": 1e-10, "maxiter": 300},
@@ -255,7 +258,7 @@ def supremum(
             near = np.clip(point + reach * rng.uniform(-1, 1, (64, len(point))), lower, upper)
             return best, point, bool(best - bound <= 4 * np.ptp([value_at(x) for x in near]))
 
-    found = repeat(search, _arguments.integer("starts", starts), n_jobs, random_state, verbose)
+    found = repeat(search, arguments.integer("starts", starts), n_jobs, random_state, verbose)
     observed, point, holds = max(found, key=lambda result: (not result[2], result[0]))
     return Verdict(
         holds=holds,

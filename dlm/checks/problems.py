@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from dlm import _arguments, bounds, erm, kernels
-from dlm._public import public
-from dlm.gp.sparse import JITTER
+from dlm import bounds, erm, kernels
+from dlm._core import arguments
+from dlm._core.public import public
+from dlm.gp.state import JITTER
 
 
 @public("dlm.checks")
@@ -29,9 +30,9 @@ class CoinProblem:
 
     def __post_init__(self) -> None:
         vars(self).update(
-            dimension=_arguments.integer("dimension", self.dimension),
-            n=_arguments.integer("n", self.n),
-            mean=_arguments.number("mean", self.mean, 0, 1),
+            dimension=arguments.integer("dimension", self.dimension),
+            n=arguments.integer("n", self.n),
+            mean=arguments.number("mean", self.mean, 0, 1),
         )
         if self.n % 2 == 0:
             raise ValueError(f"n must be odd, so that no coin is tied; got {self.n}.")
@@ -47,19 +48,19 @@ class CoinProblem:
 
     def excess(self, rho: float = 0.0) -> float:
         """The expected excess risk of randomized ERM; `rho` = 0 is plain ERM."""
-        rho = _arguments.number("rho", rho, 0, 1, "[]")
+        rho = arguments.number("rho", rho, 0, 1, "[]")
         return self.mean * (rho + 2 * (1 - rho) * self.wrong_sign())
 
     def gap(self, rho: float = 0.0) -> float:
         """The expected risk of that solution minus its expected empirical risk."""
         means, log_p = self._sample_means()
-        rho = _arguments.number("rho", rho, 0, 1, "[]")
+        rho = arguments.number("rho", rho, 0, 1, "[]")
         return float((1 - rho) * np.exp(log_p) @ (np.sign(means) * (means - self.mean)))
 
     def psi(self, lam: float) -> float:
         r"""The exact :math:`\Psi(\lambda, n)` of the uniform prior on the box."""
         means, log_p = self._sample_means()
-        t = np.abs(_arguments.positive("lam", lam) * (means - self.mean)) / self.dimension
+        t = np.abs(arguments.positive("lam", lam) * (means - self.mean)) / self.dimension
         log_sinh_ratio = t + np.log(special.exprel(-2 * t))  # log(sinh(t) / t), with no overflow
         return max(float(self.dimension * special.logsumexp(log_p + log_sinh_ratio)), 0.0)
 
@@ -95,11 +96,14 @@ class GridProblem:
     """
 
     def __init__(self, likelihood: str, *, alpha: float = 0.1) -> None:
-        alpha = _arguments.number("alpha", alpha, 0, 1)
+        alpha = arguments.number("alpha", alpha, 0, 1)
         noise = 0.25 if likelihood == "gaussian" else None
-        self.alpha, self.loss = alpha, erm.sparse_gp_loss(likelihood, alpha=alpha, noise=noise)
-        x, U = np.linspace(-2, 2, 8)[:, None], np.array([[-1.0], [0.0], [1.0]])
-        f, max_count = np.sin(1.5 * x), None
+        self.alpha = alpha
+        self.loss = erm.sparse_gp_loss(likelihood, alpha=alpha, noise=noise)
+        x = np.linspace(-2, 2, 8)[:, None]
+        U = np.array([[-1.0], [0.0], [1.0]])
+        f = np.sin(1.5 * x)
+        max_count = None
         if likelihood == "gaussian":
             y = np.linspace(-2.1, 2.1, 15)
             weight = stats.norm.pdf(y, f, 0.5)
@@ -107,14 +111,17 @@ class GridProblem:
             y = np.array([-1.0, 1.0])
             weight = (special.ndtr if likelihood == "probit" else special.expit)(y * f)
         else:
-            y, max_count = np.arange(8.0), 7
+            y = np.arange(8.0)
+            max_count = 7
             weight = stats.poisson.pmf(y, np.exp(f) if likelihood == "exp" else np.logaddexp(0, f))
         self.probabilities = (weight / weight.sum(axis=1, keepdims=True)).ravel() / len(x)
-        X, Y = np.repeat(x, len(y), axis=0), np.tile(y, len(x))
+        X = np.repeat(x, len(y), axis=0)
+        Y = np.tile(y, len(x))
         self.rows = erm.sparse_gp_rows(X, Y, inducing_inputs=U, whitened=False)
         self.whitened_rows = erm.sparse_gp_rows(X, Y, inducing_inputs=U)
         self.gram = kernels.gram("rbf", U, U) + JITTER * np.eye(len(U))
-        self.cross, self.dimension = kernels.gram("rbf", U, x), 9
+        self.cross = kernels.gram("rbf", U, x)
+        self.dimension = 9
         self.constants = bounds.likelihood_constants(likelihood, noise=noise, max_count=max_count)
         self.loss_range = bounds.smoothed_log_range(alpha=alpha, peak=self.constants.peak)
 
@@ -122,7 +129,7 @@ class GridProblem:
         """How often each row occurs in `n` draws: the `weights` for :mod:`dlm.erm`."""
         if not hasattr(rng, "multinomial"):
             raise TypeError(f"rng must be a generator, as np.random.default_rng(0); got {rng!r}.")
-        return rng.multinomial(_arguments.integer("n", n), self.probabilities)
+        return rng.multinomial(arguments.integer("n", n), self.probabilities)
 
     def risk(self, theta: Any, *, whitened: bool = False) -> float:
         """The true risk of `theta`."""

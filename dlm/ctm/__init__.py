@@ -1,1 +1,5 @@
-"""The correlated topic model: topics from a corpus, and a Gaussian posterior for each document."""
+"""Latent Dirichlet allocation, the baseline that the correlated topic model has to beat."""
+
+from dlm.ctm.baseline import lda_completion_loss, lda_topics
+
+__all__ = ["lda_completion_loss", "lda_topics"]

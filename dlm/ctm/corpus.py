@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.validation import validate_data
 
-from dlm import _arrays, _tables
+from dlm._core import arrays, tables
 
 _LONGEST = 1e9  # tokens in a document; beyond, rounding in its objective hides the prior
 _BLOCK_ENTRIES = 200_000  # of a block's largest array, which should stay in the cache
@@ -31,17 +31,23 @@ def _matrix(name: str, X: Any) -> np.ndarray:
     document = next((d for d in documents if not isinstance(d, list) or d), None)
     entry: Any = next(iter(document), None) if np.iterable(document) else None
     if isinstance(document, str):
-        found, remedy = "text", "Put scikit-learn's CountVectorizer before it in a pipeline."
+        found = "text"
+        remedy = "Put scikit-learn's CountVectorizer before it in a pipeline."
     elif isinstance(document, Mapping):
-        found, remedy = "dictionaries", "Put scikit-learn's DictVectorizer before it in a pipeline."
+        found = "dictionaries"
+        remedy = "Put scikit-learn's DictVectorizer before it in a pipeline."
     elif isinstance(entry, str) and np.isnan(pd.to_numeric(entry, errors="coerce")):
-        found, remedy = "lists of words", "Count them with CountVectorizer(analyzer=list)."
+        found = "lists of words"
+        remedy = "Count them with CountVectorizer(analyzer=list)."
     elif np.shape(entry) == (2,):
-        found, remedy = "(word, count) pairs", "Use DictVectorizer().fit_transform(map(dict, X))."
+        found = "(word, count) pairs"
+        remedy = "Use DictVectorizer().fit_transform(map(dict, X))."
     elif np.iterable(document) and len({np.size(d) for d in documents}) > 1:
-        found, remedy = "rows of unequal length", "Count ids with CountVectorizer(analyzer=list)."
+        found = "rows of unequal length"
+        remedy = "Count ids with CountVectorizer(analyzer=list)."
     elif (table := np.asarray(X)).ndim == 0:
-        found, remedy = f"a {type(X).__name__}", "Use scikit-learn's CountVectorizer."
+        found = f"a {type(X).__name__}"
+        remedy = "Use scikit-learn's CountVectorizer."
     else:
         return table
     raise ValueError(f"{name} holds {found}, but {wanted}. {remedy}")
@@ -49,7 +55,7 @@ def _matrix(name: str, X: Any) -> np.ndarray:
 
 def checked(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> sparse.csr_array:
     """A float64 copy of X with sorted words and no stored zeros. Records or compares columns."""
-    X = _arrays.unmasked(X)
+    X = arrays.unmasked(X)
     table = X if sparse.issparse(X) or isinstance(X, pd.DataFrame) else _matrix(name, X)
     if not reset and table.ndim == 2 and table.shape[1] != estimator.n_features_in_:
         raise ValueError(
@@ -60,7 +66,7 @@ def checked(estimator: Any, X: Any, *, reset: bool, name: str = "X") -> sparse.c
     if isinstance(X, pd.DataFrame):
         remedy = "Drop it, or count its words with CountVectorizer"
         for label, column in X.select_dtypes(exclude="number").items():
-            _tables._refuse_non_numbers(f"Column {label!r}", column, remedy)
+            tables._refuse_non_numbers(f"Column {label!r}", column, remedy)
     values = validate_data(
         estimator, X, reset=reset, accept_sparse="csr", dtype=np.float64, ensure_all_finite=False
     )

@@ -12,14 +12,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from dlm import _arguments
-from dlm._estimator import draft_of, one_thread
-from dlm._progress import progress_bar
-from dlm._public import public
+from dlm._core import arguments
+from dlm._core.estimator import fitting
+from dlm._core.progress import progress_bar
+from dlm._core.public import public
+from dlm._core.threads import one_thread
 from dlm.ctm import corpus, lda, objectives, posterior, training
 
 _MOST_TOPICS = 200  # training keeps K^2 numbers for each document: 3 GB for 10,000 at this size
-_POINTS, _PREDICTION_POINTS = 128, 1024
+_POINTS = 128
+_PREDICTION_POINTS = 1024
 _DOCUMENT_TOL = 1e-3  # nats of a document's whole objective, over beta
 
 
@@ -100,23 +102,19 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.components_)
 
+    @fitting
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the topics and their prior. If this fails, the model stays as it was."""
-        with draft_of(self) as draft, one_thread():
-            draft._fit(X)
-        return self
-
-    def _fit(self, X: Any) -> None:
-        K = _arguments.integer("n_components", self.n_components)
+        K = arguments.integer("n_components", self.n_components)
         if K > _MOST_TOPICS:
             raise ValueError(
                 f"{K} topics are too many: memory grows with their square. Use at most "
                 f"{_MOST_TOPICS}, or scikit-learn's LatentDirichletAllocation."
             )
-        added = _arguments.number("topic_word_prior", self.topic_word_prior, 1e-12, 1e12, "[]")
-        budget = _arguments.integer("max_iter", self.max_iter)
-        tol = _arguments.non_negative("tol", self.tol)
-        rng = np.random.default_rng(_arguments.seed(self.random_state))
+        added = arguments.number("topic_word_prior", self.topic_word_prior, 1e-12, 1e12, "[]")
+        budget = arguments.integer("max_iter", self.max_iter)
+        tol = arguments.non_negative("tol", self.tol)
+        rng = np.random.default_rng(arguments.seed(self.random_state))
         self._document_settings()
         counts = corpus.checked(self, X, reset=True)
         if not counts.nnz:
@@ -131,19 +129,22 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             fit = training.train(
                 counts, start, added, budget=budget, tol=tol, rng=rng, tick=bar.update
             )
-        self.components_, self.floor_ = fit.topics.T.copy(), float(fit.topics.min())
-        self.mean_, self.covariance_ = fit.mean, fit.covariance
+        self.components_ = fit.topics.T.copy()
+        self.floor_ = float(fit.topics.min())
+        self.mean_ = fit.mean
+        self.covariance_ = fit.covariance
         self.points_ = objectives.normal_points(K - 1, _POINTS, rng)
         self.prediction_points_ = objectives.normal_points(K - 1, _PREDICTION_POINTS, rng)
         self.objective_ = fit.objective
         self.n_iter_ = fit.iterations
         self.converged_ = fit.converged
+        return self
 
     def _document_settings(self) -> tuple[objectives.Loss, float, int]:
         return (
-            objectives.LOSSES[_arguments.choice("objective", self.objective, objectives.LOSSES)],
-            _arguments.positive("beta", self.beta),
-            _arguments.integer("max_doc_iter", self.max_doc_iter),
+            objectives.LOSSES[arguments.choice("objective", self.objective, objectives.LOSSES)],
+            arguments.positive("beta", self.beta),
+            arguments.integer("max_doc_iter", self.max_doc_iter),
         )
 
     def _counts(self, X: Any, name: str = "X") -> sparse.csr_array:
@@ -154,7 +155,8 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """Some rows at a time, and their posteriors."""
         loss, beta, budget = self._document_settings()
         prior = objectives.Prior(self.mean_, np.linalg.inv(self.covariance_))
-        objective, unfinished = objectives.Objective(loss, beta, prior, self.points_), 0
+        objective = objectives.Objective(loss, beta, prior, self.points_)
+        unfinished = 0
         with progress_bar(counts.shape[0], "Documents", self.verbose) as bar:
             for block in corpus.blocks(counts, len(self.components_), self.points_.shape[1]):
                 documents = objectives.Documents(block.counts, self.components_.T[block.words])
@@ -186,11 +188,14 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def predict_latent(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
         """Each document's posterior of the log odds: means (n, K - 1) and covariance matrices."""
         counts = self._counts(X)
-        n, M = counts.shape[0], len(self.mean_)
-        mean, covariance = np.empty((n, M)), np.empty((n, M, M))
+        n = counts.shape[0]
+        M = len(self.mean_)
+        mean = np.empty((n, M))
+        covariance = np.empty((n, M, M))
         with one_thread():
             for rows, q in self._posteriors(counts):
-                mean[rows], covariance[rows] = q[:, :, 0], q[:, :, 1:] @ q[:, :, 1:].mT
+                mean[rows] = q[:, :, 0]
+                covariance[rows] = q[:, :, 1:] @ q[:, :, 1:].mT
         return mean, covariance
 
     def completion_loss(self, X: Any, *, held_out: Any = None, random_state: Any = 0) -> float:
@@ -202,7 +207,7 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """
         seen = self._counts(X)
         if held_out is None:
-            seen, scored = corpus.halves(seen, np.random.default_rng(_arguments.seed(random_state)))
+            seen, scored = corpus.halves(seen, np.random.default_rng(arguments.seed(random_state)))
         else:
             scored = self._counts(held_out, "held_out")
         if scored.shape != seen.shape:
@@ -235,7 +240,7 @@ class CorrelatedTopicModel(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
                 "get_feature_names_out() of the vectorizer used in training."
             )
         order = np.argsort(-self.components_, axis=1, kind="stable")
-        return words[order[:, : _arguments.integer("n_words", n_words)]]
+        return words[order[:, : arguments.integer("n_words", n_words)]]
 
     def topic_correlations(self) -> np.ndarray:
         """The K by K correlations, under the prior, of the log proportions less their mean.

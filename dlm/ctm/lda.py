@@ -42,15 +42,19 @@ def fit(
     recovers correlated topics better, but LDA itself predicts better with a small fixed `total`.
     Without one, the total stops at the number of topics: on very short texts it would run away.
     """
-    (n_documents, n_words), entries = counts.shape, np.arange(counts.nnz + 1)
+    n_documents, n_words = counts.shape
+    entries = np.arange(counts.nnz + 1)
     documents, words = counts.tocoo().coords
     sum_words = sparse.csc_array((counts.data, words, entries), (n_words, counts.nnz))
     sum_documents = sparse.csc_array((counts.data, documents, entries), (n_documents, counts.nnz))
-    shares, concentration = rng.dirichlet(np.ones(n_topics), counts.nnz), np.full(n_topics, 0.1)
+    shares = rng.dirichlet(np.ones(n_topics), counts.nnz)
+    concentration = np.full(n_topics, 0.1)
     token = np.minimum(counts.data, 1)[:, None]
-    whole, step = (token == 1).all(), max(_CHUNK_ENTRIES // n_topics, 1)
+    whole = (token == 1).all()
+    step = max(_CHUNK_ENTRIES // n_topics, 1)
     for sweep in range(SWEEPS):
-        by_word, by_document = sum_words @ shares, sum_documents @ shares
+        by_word = sum_words @ shares
+        by_document = sum_documents @ shares
         if sweep >= SWEEPS // 2:
             concentration = _better_concentration(concentration, by_document)
         concentration *= (total or min(concentration.sum(), n_topics)) / concentration.sum()
@@ -60,7 +64,8 @@ def fit(
         for start in range(0, counts.nnz, step):
             chunk = slice(start, start + step)
             own = shares[chunk] if whole else shares[chunk] * token[chunk]
-            weights, other = by_word.take(words[chunk], 0), by_document.take(documents[chunk], 0)
+            weights = by_word.take(words[chunk], 0)
+            other = by_document.take(documents[chunk], 0)
             weights -= own
             other -= own
             weights *= other
@@ -89,8 +94,10 @@ def averaged_proportions(
 
     `topics` has a row for each word. The documents advance together, a token at a time.
     """
-    repeats, lengths = counts.data.astype(int), counts.sum(axis=1).astype(int)
-    words, first = np.repeat(counts.indices, repeats), np.cumsum(lengths) - lengths
+    repeats = counts.data.astype(int)
+    lengths = counts.sum(axis=1).astype(int)
+    words = np.repeat(counts.indices, repeats)
+    first = np.cumsum(lengths) - lengths
     positions = [np.flatnonzero(lengths > i) for i in range(lengths.max())]
     assigned = np.zeros(len(words), dtype=int)
     tally, total = np.zeros((2, len(lengths), len(concentration)))

@@ -81,9 +81,11 @@ LOSSES: dict[str, Loss] = {"elbo": gibbs_loss, "dlm": bayes_loss}
 
 def kl(q: np.ndarray, prior: Prior) -> tuple[np.ndarray, np.ndarray]:
     """Each posterior's KL divergence from the prior, and its gradient. C is triangular."""
-    shifted, i = q.copy(), np.arange(len(prior.mean))
+    shifted = q.copy()
+    i = np.arange(len(prior.mean))
     shifted[:, :, 0] -= prior.mean
-    gradient, diagonal = prior.precision @ shifted, q[:, i, i + 1]
+    gradient = prior.precision @ shifted
+    diagonal = q[:, i, i + 1]
     squares = np.vecdot(shifted, gradient).sum(axis=1)
     gradient[:, i, i + 1] -= 1 / diagonal
     constant = len(i) + np.linalg.slogdet(prior.precision)[1]

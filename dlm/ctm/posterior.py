@@ -57,14 +57,18 @@ def infer(
     The ELBO and DLM share the start and the final optimizer, so that a difference between
     them is a difference between their objectives.
     """
-    n, elbo = len(documents.counts), objective._replace(loss=gibbs_loss)
+    n = len(documents.counts)
+    elbo = objective._replace(loss=gibbs_loss)
     q = start(documents, np.tile(elbo.prior.mean, (n, 1)), elbo.prior, elbo.beta)
-    (value, gradient), rate = elbo(documents, q), np.full(n, RATE)
+    value, gradient = elbo(documents, q)
+    rate = np.full(n, RATE)
     for _ in range(_NATURAL_STEPS):
         trial = natural_step(q, gradient / elbo.beta, rate)
         new_value, new_gradient = elbo(documents, trial)
         ok = new_value <= value
-        q[ok], value[ok], gradient[ok] = trial[ok], new_value[ok], new_gradient[ok]
+        q[ok] = trial[ok]
+        value[ok] = new_value[ok]
+        gradient[ok] = new_gradient[ok]
         rate[~ok] /= 2
     converged = np.zeros(n, dtype=bool)
     for used in range(0, budget, _ROUND):
@@ -82,10 +86,13 @@ def _evaluate(
     With origin = [m | L], the posterior is [m + L a | L A] for a lower triangular A. The vector x
     holds a and A, with the diagonal in logarithms. The ELBO's Hessian in x is nearly I.
     """
-    M, root = origin.shape[1], origin[:, :, 1:]
+    M = origin.shape[1]
+    root = origin[:, :, 1:]
     rows, columns = np.nonzero(np.tri(M, M + 1, 1))
-    free, diagonal = rows * (M + 1) + columns, np.flatnonzero(columns == rows + 1)
-    change, scales = np.zeros((len(x), M * (M + 1))), np.exp(x[:, diagonal] / np.sqrt(2))
+    free = rows * (M + 1) + columns
+    diagonal = np.flatnonzero(columns == rows + 1)
+    change = np.zeros((len(x), M * (M + 1)))
+    scales = np.exp(x[:, diagonal] / np.sqrt(2))
     change[:, free] = x
     change[:, free[diagonal]] = scales
     q = root @ change.reshape(origin.shape)
@@ -106,7 +113,9 @@ def _lbfgs(
     n, M, _ = origin.shape
     x = np.zeros((n, M * (M + 3) // 2))
     q, value, gradient = _evaluate(objective, documents, origin, x)
-    rows, length, scale = np.arange(n), np.ones(n), np.ones(n)
+    rows = np.arange(n)
+    length = np.ones(n)
+    scale = np.ones(n)
     history: deque[tuple[np.ndarray, ...]] = deque(maxlen=_MEMORY)
     for used in range(steps + 1):
         if not (going := np.vecdot(gradient, gradient) / 2 >= tol).all():
@@ -119,13 +128,18 @@ def _lbfgs(
         step = _direction(gradient, history, scale)
         step *= (length / np.abs(step / 3).max(axis=1, initial=1))[:, None]
         trial, new_value, new_gradient = _evaluate(objective, documents, origin, x + step)
-        slope, change = np.vecdot(gradient, step), new_gradient - gradient
-        ok, curvature = new_value <= value + 1e-4 * slope, np.vecdot(step, change)
+        slope = np.vecdot(gradient, step)
+        change = new_gradient - gradient
+        ok = new_value <= value + 1e-4 * slope
+        curvature = np.vecdot(step, change)
         useful = ok & (curvature > -1e-8 * slope)  # any other pair gets the weight zero
         history.append((step, change, useful / np.where(useful, curvature, 1)))
         np.divide(curvature, np.vecdot(change, change), out=scale, where=useful)
-        q[rows[ok]], value[ok], gradient[ok] = trial[ok], new_value[ok], new_gradient[ok]
-        x, length = x + ok[:, None] * step, np.where(ok, 1, length / 4)
+        q[rows[ok]] = trial[ok]
+        value[ok] = new_value[ok]
+        gradient[ok] = new_gradient[ok]
+        x = x + ok[:, None] * step
+        length = np.where(ok, 1, length / 4)
     return q, ~np.isin(np.arange(n), rows)
 
 
@@ -133,7 +147,8 @@ def _direction(
     gradient: np.ndarray, history: deque[tuple[np.ndarray, ...]], scale: np.ndarray
 ) -> np.ndarray:
     """The two-loop recursion, for each row."""
-    direction, weights = -gradient, []
+    direction = -gradient
+    weights = []
     for step, change, inverse in reversed(history):
         weights.append(inverse * np.vecdot(step, direction))
         direction -= weights[-1][:, None] * change

@@ -14,7 +14,7 @@ _FROZEN = 3  # iterations in which the posteriors settle and the topics stay LDA
 _WINDOW = 3  # iterations over which progress is judged
 
 
-class Fit(NamedTuple):
+class LearnedTopics(NamedTuple):
     """The model, and how its training ended."""
 
     topics: np.ndarray  # (words, M + 1)
@@ -60,13 +60,15 @@ def train(
     tol: float,
     rng: np.random.Generator,
     tick: Callable[[], object],
-) -> Fit:
+) -> LearnedTopics:
     """Alternate one natural-gradient step for each document with new topics and a new prior."""
-    by_word, K = start.by_word, start.by_word.shape[1]
+    by_word = start.by_word
+    K = start.by_word.shape[1]
     points = objectives.normal_points(K - 1, _POINTS, rng)
     blocks = list(corpus.blocks(counts, K, points.shape[1]))
     logs = np.log(start.by_document + 0.5)
-    odds, topics = logs[:, :-1] - logs[:, -1:], lda.smoothed(by_word, pseudo_count)
+    odds = logs[:, :-1] - logs[:, -1:]
+    topics = lda.smoothed(by_word, pseudo_count)
     prior = Prior(odds.mean(axis=0), 2 * np.linalg.inv(np.eye(K - 1) + 1))  # favors no topic
     qs = [
         posterior.start(Documents(b.counts, topics[b.words]), odds[b.rows], prior) for b in blocks
@@ -77,11 +79,14 @@ def train(
     while len(values) < budget and not converged:
         mean, covariance = moments(qs)
         elbo = Objective(objectives.gibbs_loss, 1.0, Prior(mean, np.linalg.inv(covariance)), points)
-        tally, total, settled = np.zeros_like(by_word), 0.0, len(values) + 1 >= _FROZEN
+        tally = np.zeros_like(by_word)
+        total = 0.0
+        settled = len(values) + 1 >= _FROZEN
         sizes = by_word.sum(axis=0)
         for i, block in enumerate(blocks):
             topics = without(own[i], by_word[block.words], sizes, pseudo_count, len(by_word))
-            documents, h = Documents(block.counts, topics), objectives.proportions(qs[i], points)
+            documents = Documents(block.counts, topics)
+            h = objectives.proportions(qs[i], points)
             value, gradient = elbo.given(documents, qs[i], h)
             qs[i] = posterior.natural_step(qs[i], gradient, np.full(len(value), posterior.RATE))
             total += value.sum()
@@ -93,4 +98,4 @@ def train(
         converged = len(values) > _FROZEN + _WINDOW and bool(np.ptp(values[-_WINDOW - 1 :]) < tol)
         tick()
     topics = lda.smoothed(by_word, pseudo_count)
-    return Fit(topics, *moments(qs), float(values[-1]), len(values), converged)
+    return LearnedTopics(topics, *moments(qs), float(values[-1]), len(values), converged)

@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from dlm import _arguments
+from dlm._core import arguments
 
 _INPUTS = 20
 _SHIFT = 2 / np.sqrt(_INPUTS)
 
 
 def _noise_and_labels(n: int, random_state: Any) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(_arguments.seed(random_state))
-    return rng.standard_normal((_arguments.integer("n", n), _INPUTS)), rng.integers(2, size=n)
+    rng = np.random.default_rng(arguments.seed(random_state))
+    return rng.standard_normal((arguments.integer("n", n), _INPUTS)), rng.integers(2, size=n)
 
 
 def make_twonorm(n: int, *, random_state: Any = None) -> tuple[np.ndarray, np.ndarray]:
@@ -36,7 +36,8 @@ def make_robot_arm(n: int, *, random_state: Any = None) -> tuple[np.ndarray, np.
     :math:`y = 2 \cos x_1 + 1.3 \cos(x_1 + x_2)` plus normal noise of standard deviation 0.05.
     The angles are uniform, with :math:`|x_1|` in [0.453, 1.932] and :math:`x_2` in [0.534, 3.142].
     """
-    n, rng = _arguments.integer("n", n), np.random.default_rng(_arguments.seed(random_state))
+    n = arguments.integer("n", n)
+    rng = np.random.default_rng(arguments.seed(random_state))
     shoulder = rng.choice([-1, 1], n) * rng.uniform(0.453, 1.932, n)
     elbow = rng.uniform(0.534, 3.142, n)
     reach = 2 * np.cos(shoulder) + 1.3 * np.cos(shoulder + elbow)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from dlm import _arguments
-from dlm._public import public
+from dlm._core import arguments
+from dlm._core.public import public
 
 _FOLDER = Path(__file__).parent / "data"
 _TARGETS = {
@@ -65,7 +65,7 @@ def load(name: str) -> tuple[pd.DataFrame, pd.Series]:
     """
     if name == "newsgroups":
         raise ValueError("'newsgroups' is a corpus, not a table. Call load_newsgroups().")
-    _arguments.choice("name", name, _TARGETS)
+    arguments.choice("name", name, _TARGETS)
     table = pd.read_csv(_FOLDER / f"{name}.csv.gz")
     return table.drop(columns=_TARGETS[name]), table[_TARGETS[name]]
 
@@ -92,4 +92,4 @@ def credit(name: str) -> str:
     lines = (_FOLDER / "CREDITS.md").read_text(encoding="utf-8").splitlines()
     rows = [line.strip("| ").split(" | ") for line in lines if line.startswith("| `")]
     credits = {row[0].strip("`"): f"{row[3]}. {row[4]}." for row in rows}
-    return credits[_arguments.choice("name", name, credits)]
+    return credits[arguments.choice("name", name, credits)]

@@ -12,8 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.linalg import solve_triangular
 from sklearn.utils import check_array
 
-from dlm import _arguments, _arrays, _tables, bounds, kernels
-from dlm.gp import reference, sparse
+from dlm import bounds, kernels
+from dlm._core import arguments, arrays, tables
+from dlm.gp import reference, state
 
 
 def gaussian_parameters(theta: Any) -> tuple[Any, Any]:
@@ -21,7 +22,7 @@ def gaussian_parameters(theta: Any) -> tuple[Any, Any]:
 
     It takes a NumPy or a JAX vector of length M + M(M+1)/2, and returns the same kind.
     """
-    theta = theta if isinstance(theta, Array) else _arrays.floats(theta)
+    theta = theta if isinstance(theta, Array) else arrays.floats(theta)
     M = (math.isqrt(9 + 8 * len(theta)) - 3) // 2
     if M == 0 or len(theta) != M * (M + 3) // 2:
         raise ValueError(f"theta must have length M + M(M+1)/2: 2, 5, 9, ...; got {len(theta)}.")
@@ -46,19 +47,21 @@ def sparse_gp_rows(
     and y (-1 or +1 for two classes). The features are whitened, so that the prior of w is
     N(0, I); with ``whitened=False`` w holds the inducing values themselves, as in the paper.
     """
-    X, U = (check_array(_arrays.unmasked(a), dtype=float) for a in (X, inducing_inputs))
+    X, U = (check_array(arrays.unmasked(a), dtype=float) for a in (X, inducing_inputs))
     if X.shape[1] != U.shape[1]:
         raise ValueError(f"X has {X.shape[1]} columns but inducing_inputs has {U.shape[1]}.")
-    kernel = _arguments.choice("kernel", kernel, kernels.PROFILES)
-    scales = np.full(U.shape[1], _arguments.positive("lengthscale", lengthscale))
-    variance, M = _arguments.positive("kernel_variance", kernel_variance), len(U)
-    prior = sparse.Parameters(np.zeros(M), np.zeros((M, M)), U, scales, variance, 0.0, 0.0)
-    features = np.vstack([b for _, b in sparse.features(kernel, prior, X)])
-    unexplained = sparse.moments(prior, features)[1]
-    if not _arguments.flag("whitened", whitened):
-        gram = kernels.gram(kernel, U, U, scales, variance) + sparse.JITTER * variance * np.eye(M)
-        features = solve_triangular(np.linalg.cholesky(gram).T, features.T).T
-    return features, unexplained, _tables.real_target(y, len(X))
+    kernel = arguments.choice("kernel", kernel, kernels.PROFILES)
+    scales = np.full(U.shape[1], arguments.positive("lengthscale", lengthscale))
+    variance = arguments.positive("kernel_variance", kernel_variance)
+    M = len(U)
+    prior = state.State.prior(U, scales, variance, 0.0)._replace(q_factor=np.zeros((1, M, M)))
+    root = state.inducing_root(kernel, prior)
+    b = state.features(kernel, prior, root, X)
+    (unexplained,) = state.moments(prior, b)[1]
+    features = np.sqrt(variance) * b.T
+    if not arguments.flag("whitened", whitened):
+        features = solve_triangular(root.T, b).T
+    return features, unexplained, tables.real_target(y, len(X))
 
 
 def sparse_gp_loss(
@@ -71,8 +74,8 @@ def sparse_gp_loss(
     the likelihood cannot produce has the loss NaN, which the solvers refuse.
     """
     bounds.likelihood_constants(likelihood, noise=noise)  # refuses a pair that does not match
-    alpha = _arguments.number("alpha", alpha, 0, 1)
-    return _sparse_gp_loss(str(likelihood), alpha, _arguments.scalar(noise))
+    alpha = arguments.number("alpha", alpha, 0, 1)
+    return _sparse_gp_loss(str(likelihood), alpha, arguments.scalar(noise))
 
 
 @cache  # one function for each setting, so that it is compiled once
@@ -85,8 +88,10 @@ def _sparse_gp_loss(
         return likelihood == "gaussian" or (y >= 0) & (y % 1 == 0)
 
     def loss(theta: Any, row: Any) -> Array:
-        (m, C), (b, unexplained, y) = gaussian_parameters(theta), row
-        mean, var = b @ m, unexplained + jnp.sum((C @ b) ** 2)
+        m, C = gaussian_parameters(theta)
+        b, unexplained, y = row
+        mean = b @ m
+        var = unexplained + jnp.sum((C @ b) ** 2)
         log_p = -reference.bayes_loss(likelihood, y[None], mean[None], var[None], noise)[0]
         return jnp.where(allowed(y), -jnp.log((1 - alpha) * jnp.exp(log_p) + alpha), jnp.nan)
 

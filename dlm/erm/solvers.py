@@ -12,12 +12,12 @@ from numpy.typing import ArrayLike
 from scipy import optimize
 from scipy.stats import qmc
 
-from dlm import _arguments, _arrays, _tracing
-from dlm._estimator import one_thread
-from dlm._public import public
+from dlm._core import arguments, arrays, tracing
+from dlm._core.public import public
+from dlm._core.threads import one_thread
 from dlm.bounds.randomized import Boxes
 from dlm.erm.gaussian import gaussian_parameters
-from dlm.gp.sparse import gaussian_kl
+from dlm.gp.state import gaussian_kl
 
 Loss = Callable[[Any, Any], Any]
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -58,8 +58,8 @@ def _value_and_gradient(loss: Loss, theta: Any, rows: Any, weights: Any, shifts:
 
 
 def _array(part: Any) -> np.ndarray:
-    array = np.asarray(_arrays.unmasked(part))
-    return _arrays.floats(array) if array.dtype == object else array
+    array = np.asarray(arrays.unmasked(part))
+    return arrays.floats(array) if array.dtype == object else array
 
 
 def _objective(loss: Loss, rows: Any, weights: ArrayLike | None, shifts: np.ndarray) -> Objective:
@@ -69,12 +69,12 @@ def _objective(loss: Loss, rows: Any, weights: ArrayLike | None, shifts: np.ndar
     if len(lengths) != 1 or 0 in lengths:
         raise ValueError(f"rows must be non-empty arrays of one length; got {sorted(lengths)}.")
     n = lengths.pop()
-    w = np.ones(n) if weights is None else _arrays.floats(weights)
+    w = np.ones(n) if weights is None else arrays.floats(weights)
     if w.shape != (n,) or not (w.min() >= 0 and 0 < w.sum() < np.inf):
         raise ValueError(f"weights must be {n} finite numbers, none negative and not all zero.")
     if not (inspect.isfunction(loss) and loss.__module__.startswith("dlm.")):  # ours cannot change
         first_row = jax.tree.map(lambda part: np.atleast_1d(part)[0], rows)
-        loss = _tracing.stamped(loss, _tracing.trace(loss, shifts[0], first_row))
+        loss = tracing.stamped(loss, tracing.trace(loss, shifts[0], first_row))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray]:
         with jax.enable_x64(True):
@@ -91,7 +91,7 @@ def _objective(loss: Loss, rows: Any, weights: ArrayLike | None, shifts: np.ndar
 
 def risk(loss: Loss, theta: ArrayLike, rows: Any, *, weights: ArrayLike | None = None) -> float:
     """The weighted mean loss of `theta`. With probabilities as weights, it is the true risk."""
-    point = _arrays.floats(theta)
+    point = arrays.floats(theta)
     if point.ndim == 0:
         raise ValueError(f"theta must be a vector, also for one parameter. Pass [{point}].")
     return _objective(loss, rows, weights, np.zeros((1, len(point))))(point)[0]
@@ -117,7 +117,7 @@ def _on_box(objective: Objective, edge: np.ndarray, starts: int, rng: Any) -> So
 
     The center itself can be a saddle: it is for the factor C of a Gaussian.
     """
-    count = _arguments.integer("starts", starts)
+    count = arguments.integer("starts", starts)
     spreads = np.linspace(0.25, 1, count)
     points = [spread * rng.uniform(-edge, edge) for spread in spreads]
     options = {"ftol": 1e-14, "gtol": 1e-8, "maxiter": 2000, "maxcor": 30}
@@ -143,7 +143,7 @@ def plain(
     Sequences give a product of boxes, with the blocks laid end to end in theta.
     """
     boxes = Boxes.checked(dimension, radius, 1)
-    rng = np.random.default_rng(_arguments.seed(random_state))
+    rng = np.random.default_rng(arguments.seed(random_state))
     edge = np.repeat(boxes.B, boxes.d)
     return _on_box(_objective(loss, rows, weights, np.zeros((1, len(edge)))), edge, starts, rng)
 
@@ -172,8 +172,8 @@ def randomized(
     """
     boxes = Boxes.checked(dimension, radius, lipschitz)
     rho = np.repeat(boxes.jitter(lam), boxes.d)
-    rng = np.random.default_rng(_arguments.seed(random_state))
-    draws = _arguments.integer("draws", draws, 2)
+    rng = np.random.default_rng(arguments.seed(random_state))
+    draws = arguments.integer("draws", draws, 2)
     if draws & (draws - 1):
         raise ValueError(f"draws must be a power of two, such as 64; got {draws}.")
     half = rho * (2 * qmc.Sobol(len(rho), rng=rng).random(draws // 2) - 1)
@@ -196,7 +196,8 @@ def kl_ball(
     They have `n_latent` dimensions, at most 40, and theta holds their mean and factor as in
     :func:`gaussian_parameters`. The first start is the prior. The result is always in the ball.
     """
-    M, kl = _arguments.integer("n_latent", n_latent), _arguments.non_negative("kl", kl)
+    M = arguments.integer("n_latent", n_latent)
+    kl = arguments.non_negative("kl", kl)
     if M > _LARGEST_BALL:
         raise ValueError(
             f"n_latent = {M} is too large for a constrained search; the limit is {_LARGEST_BALL}. "
@@ -219,11 +220,13 @@ def kl_ball(
     def inside(u: np.ndarray) -> np.ndarray:
         shrink = 1e-12
         while slack(u) < 0:  # the divergence falls along the way to the prior
-            u, shrink = u * (1 - shrink), min(2 * shrink, 1)
+            u = u * (1 - shrink)
+            shrink = min(2 * shrink, 1)
         return u
 
-    rng, reach = np.random.default_rng(_arguments.seed(random_state)), np.sqrt(2 * kl)
-    noise = rng.normal(size=(_arguments.integer("starts", starts) - 1, len(diagonal)))
+    rng = np.random.default_rng(arguments.seed(random_state))
+    reach = np.sqrt(2 * kl)
+    noise = rng.normal(size=(arguments.integer("starts", starts) - 1, len(diagonal)))
     limits = np.where(diagonal[:, None], [-min(kl + 0.5, 30), np.log1p(reach)], [-reach, reach])
     found = _best_of(
         objective,

@@ -1,15 +1,13 @@
 """The grid that pays for prior settings which were chosen on the counted rows."""
 
 import math
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
-from dlm.gp.coordinates import LEAST_NOISE
-from dlm.gp.exact import Settings
-from dlm.gp.sparse import Parameters
-
-Kernel = TypeVar("Kernel", Parameters, Settings)
+from dlm.gp.prior import Free
+from dlm.gp.state import State
+from dlm.likelihoods.base import LEAST_PARAMETER
 
 _REACH = 12.0
 FINE, COARSE = 0.02, 0.25  # steps that give 1,201 and 97 points
@@ -22,7 +20,8 @@ class Grid:
     """
 
     def __init__(self, step: float = FINE) -> None:
-        self.step, self.nats = step, 0.0
+        self.step = step
+        self.nats = 0.0
         self.at_edge: list[str] = []
 
     def _round(self, name: str, offsets: np.ndarray, step: float) -> np.ndarray:
@@ -31,29 +30,41 @@ class Grid:
             self.at_edge.append(name)
         return step * np.round(np.clip(offsets, -_REACH, _REACH) / step)
 
-    def scale(self, name: str, value: float, start: float) -> float:
-        """A positive setting, up to a factor of 160,000 from its start."""
-        return float(start * np.exp(self._round(name, np.log(value / start), self.step)))
-
-    def noise(self, value: float, start: float) -> float:
-        """Every row pays for an error in the noise, so its grid is always fine."""
-        offset = np.log(max(value, 1.02 * LEAST_NOISE) / start)
-        return float(start * np.exp(self._round("noise_variance", offset, FINE)))
-
-    def shift(self, name: str, value: float, start: float, unit: float) -> float:
-        """A real setting, up to twelve units from its start."""
+    def parameter(self, name: str, value: float, start: float) -> float:
+        """One of the likelihood. Every row pays for an error in it, so its grid is always fine."""
+        offset = np.log(max(value, 1.02 * LEAST_PARAMETER) / start)
         return float(
-            start + unit * self._round(name, np.asarray((value - start) / unit), self.step)
+            start * np.exp(self._round(name.replace("noise", "noise_variance"), offset, FINE))
         )
 
-    def kernel(self, settings: Kernel, start: Kernel, ard: bool) -> Kernel:
-        """Without `ard` the length scales have moved by one factor, which is paid for once."""
-        offsets = np.log(settings.lengthscale / start.lengthscale)
-        offsets = self._round("lengthscale", offsets if ard else offsets[:1], self.step)
-        return settings._replace(
-            lengthscale=start.lengthscale * np.exp(offsets),
-            variance=self.scale("kernel_variance", settings.variance, start.variance),
+    def kernel(self, settings: Any, start: Any, ard: bool) -> Any:
+        """Round the length scales and the variance, each up to a factor of 160,000 from its start.
+
+        Without `ard` the length scales have moved by one factor, which is paid for once.
+        """
+        stretch = np.log(settings.lengthscale / start.lengthscale)
+        stretch = self._round("lengthscale", stretch if ard else stretch[:1], self.step)
+        growth = self._round(
+            "kernel_variance", np.log(settings.variance / start.variance), self.step
         )
+        return settings._replace(
+            lengthscale=start.lengthscale * np.exp(stretch),
+            variance=start.variance * np.exp(growth),
+        )
+
+    def state(self, state: State, start: State, free: Free, with_likelihood: bool) -> State:
+        """Round all that was free in a sparse GP's prior, and if asked in its likelihood."""
+        if free.kernel:
+            state = self.kernel(state, start, free.ard)
+        if free.mean:  # up to twelve of the prior's standard deviations from its start
+            unit = np.sqrt(state.variance)
+            shift = self._round("prior_mean", (state.mean - start.mean) / unit, self.step)
+            state = state._replace(mean=start.mean + unit * shift)
+        if free.likelihood and with_likelihood:
+            found = state.likelihood
+            given = found.learned, found.learned_values, start.likelihood.learned_values
+            state = state._replace(likelihood=found.with_values(map(self.parameter, *given)))
+        return state
 
     @property
     def charges(self) -> dict[str, float]:

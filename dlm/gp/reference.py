@@ -7,16 +7,18 @@ about 30; the estimators have no such limit.
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, nn
 from jax.scipy.linalg import solve_triangular
 from jax.scipy.special import gammaln, log_ndtr, logsumexp
 
-from dlm import _arguments, _arrays
-from dlm.gp.base import SparseGP
-from dlm.gp.sparse import JITTER, Parameters
+from dlm._core import arguments, arrays
+from dlm._core.public import public
+from dlm.gp.sparse.base import SparseGP
+from dlm.gp.state import JITTER
 
 __all__ = [
     "Parameters",
@@ -31,6 +33,37 @@ __all__ = [
 _LIKELIHOODS = "gaussian", "probit", "logit", "exp", "softplus"
 
 
+@public("dlm.gp.reference")
+class Parameters(NamedTuple):
+    """A sparse GP with M inducing inputs in D dimensions, or a gradient in its parameters.
+
+    Attributes
+    ----------
+    q_mean
+        The whitened posterior mean m, of shape (M,).
+    q_factor
+        Its upper triangular covariance factor C, of shape (M, M).
+    inducing
+        The inducing inputs U, of shape (M, D).
+    lengthscale
+        The length scales, of shape (D,).
+    variance
+        The kernel variance.
+    mean
+        The constant prior mean.
+    noise
+        The variance of a Gaussian likelihood.
+    """
+
+    q_mean: np.ndarray
+    q_factor: np.ndarray
+    inducing: np.ndarray
+    lengthscale: np.ndarray
+    variance: float
+    mean: float
+    noise: float
+
+
 def parameters(model: Any) -> Parameters:
     """The parameters of a fitted sparse GP estimator, in the units of its X and y."""
     if not isinstance(model, SparseGP):
@@ -38,17 +71,31 @@ def parameters(model: Any) -> Parameters:
             f"model must be one of the sparse GP estimators; got {type(model).__name__}. From a "
             "pipeline, pass its last step, and from a certificate, its model."
         )
-    return model._parameters()
+    state = model._state()
+    if len(state.mean) > 1:
+        raise ValueError(
+            f"The reference formula has one latent function, and this model has {len(state.mean)}. "
+            "Read its fitted attributes, such as q_mean_, instead."
+        )
+    return Parameters(
+        q_mean=model.q_mean_,
+        q_factor=model.q_factor_,
+        inducing=state.inducing,
+        lengthscale=state.lengthscale,
+        variance=model.kernel_variance_,
+        mean=model.prior_mean_,
+        noise=getattr(model, "noise_variance_", 0.0),
+    )
 
 
 def _array(rows: Any) -> Any:
-    return rows if isinstance(rows, Array) else _arrays.floats(rows)
+    return rows if isinstance(rows, Array) else arrays.floats(rows)
 
 
 def _vectors(y: Any, mean: Any, var: Any) -> Iterator[Any]:
     """A column is read as a vector, or it would meet every row of the others."""
-    arrays = map(_array, (y, mean, var))
-    return (a[:, 0] if a.shape[1:] == (1,) else a for a in arrays)
+    given = map(_array, (y, mean, var))
+    return (a[:, 0] if a.shape[1:] == (1,) else a for a in given)
 
 
 def covariance(kernel: str, p: Parameters, A: Any, B: Any) -> Array:
@@ -60,12 +107,13 @@ def covariance(kernel: str, p: Parameters, A: Any, B: Any) -> Array:
         "matern32": (1 + 3**0.5 * r) * jnp.exp(-(3**0.5) * r),
         "matern52": (1 + 5**0.5 * r + 5 * r2 / 3) * jnp.exp(-(5**0.5) * r),
     }
-    return p.variance * profiles[_arguments.choice("kernel", kernel, profiles)]
+    return p.variance * profiles[arguments.choice("kernel", kernel, profiles)]
 
 
 def marginals(p: Parameters, X: Any, *, kernel: str = "rbf") -> tuple[Array, Array]:
     """The mean and variance of f at each row of X."""
-    U, X = p.inducing, _array(X)
+    U = p.inducing
+    X = _array(X)
     G = jnp.linalg.cholesky(covariance(kernel, p, U, U) + JITTER * p.variance * jnp.eye(len(U)))
     b = solve_triangular(G, covariance(kernel, p, U, X), lower=True)  # a column for each row
     var = p.variance - jnp.sum(b**2, axis=0) + jnp.sum((jnp.triu(p.q_factor) @ b) ** 2, axis=0)
@@ -74,13 +122,14 @@ def marginals(p: Parameters, X: Any, *, kernel: str = "rbf") -> tuple[Array, Arr
 
 def kl(p: Parameters) -> Array:
     """The KL divergence of the whitened posterior from its prior."""
-    m, C = p.q_mean, jnp.triu(p.q_factor)
+    m = p.q_mean
+    C = jnp.triu(p.q_factor)
     return (m @ m + jnp.sum(C**2) - len(m)) / 2 - jnp.sum(jnp.log(jnp.abs(jnp.diag(C))))
 
 
 def log_likelihood(likelihood: str, y: Any, f: Any, noise: Any) -> Array:
     """log p(y | f)."""
-    if _arguments.choice("likelihood", likelihood, _LIKELIHOODS) == "gaussian":
+    if arguments.choice("likelihood", likelihood, _LIKELIHOODS) == "gaussian":
         return -0.5 * (jnp.log(2 * jnp.pi * noise) + (y - f) ** 2 / noise)
     if likelihood in ("probit", "logit"):
         return log_ndtr(y * f) if likelihood == "probit" else nn.log_sigmoid(y * f)
@@ -129,6 +178,6 @@ def objective(
 ) -> Array:
     """The training objective per row: the Bayes loss ("dlm") or Gibbs loss ("elbo"), and KL."""
     row_losses = {"dlm": bayes_loss, "elbo": gibbs_loss}
-    loss = row_losses[_arguments.choice("objective", objective, row_losses)]
+    loss = row_losses[arguments.choice("objective", objective, row_losses)]
     mean, var = marginals(p, X, kernel=kernel)
     return jnp.mean(loss(likelihood, y, mean, var, p.noise)) + beta * kl(p) / len(y)

@@ -6,85 +6,128 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
-from sklearn.base import is_classifier
 
+from dlm._core import scaling
+from dlm._core.rows import Array, Rows
 from dlm.gp import ripples
-
-Array = np.ndarray
+from dlm.gp.predictions import by_blocks
 
 _ROWS = 2000  # the most that are looked at
-_FOLDS, _ENOUGH_SCORED = 4, 200
+_FOLDS = 4
+_ENOUGH_SCORED = 200
 _MANY = 5  # length scales
 _STRETCH = 1.3  # how much farther out than the training rows a new row may well lie
 
 
-def review(model: Any, X: Array, y: Array, *, refit: bool) -> None:
-    """Warn of the first doubt. y is numeric, or 0 and 1. `refit` allows a cross-validation."""
-    if len(y) < 2 * _FOLDS or np.ptp(y) == 0:
+def review(model: Any, rows: Rows, *, refit: bool) -> None:
+    """Warn of the first doubt. `refit` allows a cross-validation."""
+    likelihood = model._likelihood()
+    has_means = likelihood.outcome == "class" or likelihood.can_act()
+    if len(rows.y) < 2 * _FOLDS or np.ptp(rows.y) == 0 or not has_means:
         return
-    model = copy.copy(model)
-    vars(model).pop("feature_names_in_", None)
-    rows = np.random.default_rng(0).permutation(len(y))[:_ROWS]
+    some = rows.take(np.random.default_rng(0).permutation(len(rows.y))[:_ROWS])
     with np.errstate(all="ignore"):
-        fitted = _mean(model, X[rows])
-        left = np.mean((y[rows] - fitted) ** 2) / np.mean((y[rows] - y.mean()) ** 2)
+        of_model, of_constant = _squared_errors(model, rows, some)
+        left = of_model / of_constant  # the share that is unexplained
         doubt = (
-            _inflated_means(model, X[rows], y, fitted, left)
-            or _heavy_tails(model, y)
-            or _missed_signal(model, X[rows], y[rows], left)
-            or (refit and _overfit(model, X, y, left))
+            _inflated_means(model, some, left)
+            or _heavy_tails(model, rows)
+            or _missed_signal(model, some, left)
+            or (refit and _overfit(model, rows, left))
         )
     if doubt:
-        warnings.warn(doubt, stacklevel=3)
+        warnings.warn(doubt, stacklevel=5)
 
 
-def _mean(model: Any, X: Array) -> Array:
-    if is_classifier(model):
-        return model.predict_proba(X)[:, 1]
-    return model._mean(*model.predict_latent(X))
+def _as_numbers(model: Any, y: Array) -> Array:
+    """y with a first axis: of length one, or with an indicator for each class."""
+    likelihood = model._likelihood()
+    return likelihood.indicators(y) if likelihood.outcome == "class" else y[None]
 
 
-def _inflated_means(model: Any, X: Array, y: Array, fitted: Array, left: float) -> str | None:
+def _expected(model: Any, X: Array, offset: Any = 0.0) -> Array:
+    """The model's mean of that."""
+    likelihood = model._likelihood()
+    moments = model._moments(X, offset)
+    if likelihood.outcome == "class":
+        return np.exp(by_blocks(likelihood.log_probabilities, *moments))
+    return by_blocks(lambda *row: likelihood.action(None, *row).value, *moments)[None]
+
+
+def _constant(model: Any, train: Rows, rows: Rows) -> Array:
+    """The best constant, or for counts the best constant rate."""
+    rate = train.mean(_as_numbers(model, train.y)) / train.mean(np.exp(train.offset))
+    return np.outer(rate, np.exp(rows.offset))
+
+
+def _squared_errors(model: Any, train: Rows, rows: Rows) -> list[float]:
+    """The totals on these rows: of the model, and of a constant."""
+    guesses = _expected(model, rows.X, rows.offset), _constant(model, train, rows)
+    return [np.sum((_as_numbers(model, rows.y) - guess) ** 2 @ rows.weight) for guess in guesses]
+
+
+def _log_losses(model: Any, train: Rows, rows: Rows) -> list[float]:
+    if model.point_trained_:
+        return [0, 0]
+    likelihood = model._likelihood()
+    guess = _constant(model, train, rows)
+    if likelihood.outcome == "class":
+        constant = np.log(np.sum(guess * likelihood.indicators(rows.y), axis=0))
+    elif likelihood.outcome == "count":
+        constant = stats.poisson.logpmf(rows.y, guess[0])
+    else:
+        constant = stats.norm.logpdf(rows.y, guess[0], np.sqrt(train.var(train.y)))
+    log_p = likelihood.log_expected(rows.y, *model._moments(rows.X, rows.offset)).value
+    return [-rows.weight @ log_p, -rows.weight @ constant]
+
+
+def _inflated_means(model: Any, rows: Rows, left: float) -> str | None:
     """Under a convex link, a latent variance raises the mean, and most on outlying rows."""
-    if not hasattr(model, "link_") or is_classifier(model) or model.quantile_ is not None:
+    likelihood = model._likelihood()
+    if likelihood.outcome != "count" or model.quantile_ is not None:
         return None
-    center = np.median(X, axis=0)
-    mean, var = model.predict_latent(center + _STRETCH * (X - center))
-    farther = model._mean(mean, var)
-    raised = farther - np.maximum(model._mean(mean, 1e-6 * var), y.max())
-    on_new_rows = np.mean(np.maximum(raised, 0) ** 2) > 0.5 * y.var()
-    if not (fitted.mean() > 2 * y.mean() + 1 or left > 1.25 or on_new_rows):
+    center = np.median(rows.X, axis=0)
+    mean, var = model._moments(center + _STRETCH * (rows.X - center), rows.offset)
+    farther = likelihood.action(None, mean, var).value
+    raised = farther - np.maximum(likelihood.action(None, mean, 1e-6 * var).value, rows.y.max())
+    on_new_rows = rows.mean(np.maximum(raised, 0) ** 2) > 0.5 * rows.var(rows.y)
+    (predicted,) = rows.mean(_expected(model, rows.X, rows.offset))
+    observed = rows.mean(rows.y)
+    if not (predicted > 2 * observed + 1 or left > 1.25 or on_new_rows):
         return None
     return (
-        f"The predicted means average {fitted.mean():.3g} and reach {farther.max():.3g} near the "
-        f"rows, but the counts average {y.mean():.3g} and reach {y.max():.3g}. To fit many zeros, "
+        f"The predicted means average {predicted:.3g} and reach {farther.max():.3g} near the rows, "
+        f"but the counts average {observed:.3g} and reach {rows.y.max():.3g}. To fit many zeros, "
         "a long tail or too few inducing inputs, the model made its latent variance large, which "
-        "inflates the mean; probabilities and intervals may still be good. For means, use "
-        + ("link='softplus'." if model.point_trained_ else "link='softplus' or loss='squared'.")
+        "inflates the mean; probabilities and intervals may still be good. For means, try "
+        "likelihood='negative_binomial', link='softplus' or loss='squared'."
     )
 
 
-def _heavy_tails(model: Any, y: Array) -> str | None:
-    if not hasattr(model, "noise_variance_") or len(y) < 30 or model._resists_outliers():
+def _heavy_tails(model: Any, rows: Rows) -> str | None:
+    if not model._likelihood().is_gaussian or len(rows.y) < 30 or model._resists_outliers():
         return None
-    kept = np.clip(y, *np.quantile(y, [0.025, 0.975], method="nearest"))
-    if (share := 1 - kept.var() / y.var()) < 0.5:
+    kept = np.clip(rows.y, *scaling.quantiles(rows.y, [0.025, 0.975], rows.weight))
+    if (share := 1 - rows.var(kept) / rows.var(rows.y)) < 0.5:
         return None
     return (
         f"The outermost 5% of the targets make {share:.0%} of the variance of y. Gaussian noise "
         "cannot explain so heavy a tail, so the fit may follow those rows and do worse than a "
-        "constant. Correct them, transform y, or use SparseGPRegressor(loss='absolute')."
+        "constant. Correct them, transform y, or use SparseGPRegressor(likelihood='student_t')."
     )
 
 
-def _missed_signal(model: Any, X: Array, y: Array, left: float) -> str | None:
+def _missed_signal(model: Any, rows: Rows, left: float) -> str | None:
     """One short length scale for all inputs fits the rows, and is constant between them."""
-    if not model.learn_kernel or len(y) < 30 or np.ptp(y) == 0 or (model.ard and left < 0.8):
+    X, level = ripples.distinct_sample(rows.X, rows.y / np.exp(rows.offset))
+    if not model.learn_kernel or len(X) < 30 or np.ptp(level) == 0 or (model.ard and left < 0.8):
         return None
-    found = ripples.along_each_input(X, stats.zscore(y))
+    found = ripples.along_each_input(X, stats.zscore(level))
     strength = np.where(found.reach < X.std(axis=0) / 4, found.correlation, 0)
-    between_rows = np.random.default_rng(0).permuted(X, axis=0)
-    if strength.max() < 0.3 or _mean(model, between_rows).var() > 0.2 * y.var():
+    if strength.max() < 0.3:
+        return None
+    between_rows = _expected(model, np.random.default_rng(0).permuted(X, axis=0))
+    if between_rows.var(axis=1).sum() > 0.2 * _as_numbers(model, level).var(axis=1).sum():
         return None
     return (
         f"The fit is nearly constant, yet y varies quickly with input {strength.argmax()}. Pass "
@@ -92,44 +135,34 @@ def _missed_signal(model: Any, X: Array, y: Array, left: float) -> str | None:
     )
 
 
-def _overfit(model: Any, X: Array, y: Array, left: float) -> str | None:
+def _overfit(model: Any, rows: Rows, left: float) -> str | None:
     """With few rows for each length scale, only rows that a fit has not seen can judge it."""
-    n_scales = X.shape[1] if model.ard else 1
-    informative = len(y) - np.unique(y, return_counts=True)[1].max()  # such as the rarer class
+    n, D = rows.X.shape
+    n_scales = D if model.ard else 1
+    informative = n - np.unique(rows.y, return_counts=True)[1].max()  # such as the rarer class
+    informative *= max(rows.total / n, 1)
     if not (model.learn_kernel and 2 <= informative < 5 * n_scales + 20 and left < 0.75):
         return None
-    doubt = f"With {len(y)} rows for {X.shape[1]} inputs, the fit has probably learned noise"
+    doubt = f"With {n} rows for {D} inputs, the fit has probably learned noise"
     remedy = "Add rows, drop inputs, or pass ard=False or learn_kernel=False."
     if informative <= n_scales and n_scales >= _MANY:
         return f"{doubt}: it has more length scales than the rows can settle. {remedy}"
-    losses, scored = np.zeros((2, 2)), 0
-    by_size = np.argsort(y, kind="stable")
-    for fold in range(min(_FOLDS, -(-_ENOUGH_SCORED * _FOLDS // len(y)))):
-        held = np.zeros(len(y), dtype=bool)
-        held[by_size[fold::_FOLDS]] = True
+    totals = np.zeros((2, 2))
+    scored = 0.0
+    by_size = np.argsort(rows.y, kind="stable")
+    for fold in range(min(_FOLDS, -(-_ENOUGH_SCORED * _FOLDS // n))):
+        is_held = np.isin(np.arange(n), by_size[fold::_FOLDS])
+        train = rows.take(~is_held)
+        held = rows.take(is_held)
         refit = copy.copy(model)
         vars(refit).update(verbose=False, random_state=0)
-        refit._fit(X[~held], y[~held], None)
-        losses += _beside_a_constant(refit, y[~held], X[held], y[held])
-        scored += held.sum()
+        refit._train(train)
+        totals += [_squared_errors(refit, train, held), _log_losses(refit, train, held)]
+        scored += held.total
     # With few inputs the table is tiny, and only a wide margin is more than chance.
-    margins = (0, 0) if n_scales >= _MANY else (0.35 * losses[0, 1], 0.75 * scored)
-    squared, log = losses[:, 0] > losses[:, 1] + margins
+    margins = (0, 0) if n_scales >= _MANY else (0.35 * totals[0, 1], 0.75 * scored)
+    squared, log = totals[:, 0] > totals[:, 1] + margins
     if not (squared or log):
         return None
     loss = "squared error" if squared else "log loss"
     return f"{doubt}: in cross-validation its {loss} is above a constant's. {remedy}"
-
-
-def _beside_a_constant(model: Any, y_train: Array, X: Array, y: Array) -> Array:
-    """The total squared error, then the total log loss: of the model, and of a constant."""
-    squares = [np.sum((y - guess) ** 2) for guess in (_mean(model, X), y_train.mean())]
-    if model.point_trained_:
-        return np.array([squares, [0, 0]])
-    if is_classifier(model):
-        constant = stats.bernoulli.logpmf(y, y_train.mean())
-    elif hasattr(model, "link_"):
-        constant = stats.poisson.logpmf(y, y_train.mean())
-    else:
-        constant = stats.norm.logpdf(y, y_train.mean(), y_train.std())
-    return np.array([squares, [-model.log_predictive(X, y).sum(), -constant.sum()]])

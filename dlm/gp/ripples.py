@@ -13,7 +13,8 @@ from dlm import kernels
 
 Array = np.ndarray
 
-_ROWS, _CENTERS = 2000, 40
+_ROWS = 2000
+_CENTERS = 40
 _SIGNIFICANT = 4.5  # standard errors
 _MOST_JOINT = 4  # inputs; with more, the nearest rows are not near
 _NEIGHBORS = 2 ** np.arange(8)
@@ -26,13 +27,20 @@ class Ripples(NamedTuple):
     correlation: Array
 
 
+def distinct_sample(X: Array, y: Array) -> tuple[Array, Array]:
+    """Some rows in random order. None comes twice, as a copy agrees whatever the signal."""
+    rows = np.random.default_rng(0).permutation(len(y))[:_ROWS]
+    keys = np.sum(X[rows] * np.cos(np.arange(X.shape[1])), axis=1) + np.pi * y[rows]
+    rows = np.random.default_rng(0).permutation(rows[np.unique(keys, return_index=True)[1]])
+    return X[rows], y[rows]
+
+
 def shorter_lengthscale(X: Array, y: Array, lengthscale: Array, ard: bool) -> Array | None:
     """Length scales that are worth a second start, or None. X is standardized."""
+    X, y = distinct_sample(X, y)
     if len(y) < 30 or np.ptp(y) == 0:
         return None
-    rows = np.random.default_rng(0).permutation(len(y))[:_ROWS]
-    X = X[rows]
-    residual = _without_trend(X, stats.rankdata(y[rows]), lengthscale)
+    residual = _without_trend(X, stats.rankdata(y), lengthscale)
     reach = along_each_input(X, residual).reach
     if (reach > lengthscale / 4).all() and 1 < X.shape[1] <= _MOST_JOINT:
         reach = np.full_like(reach, _along_all_inputs(X, residual))
@@ -65,7 +73,8 @@ def along_each_input(X: Array, residual: Array) -> Ripples:
     scores = sums / np.sqrt(n * counts)[:, None]
     found = Ripples(np.full(D, np.inf), np.zeros(D))
     for j in np.flatnonzero(scores.max(axis=0) > _SIGNIFICANT):
-        x, k = X[order[:, j], j], counts[scores[:, j].argmax()]
+        x = X[order[:, j], j]
+        k = counts[scores[:, j].argmax()]
         found.reach[j] = _reach(x[k:] - x[:-k], np.diff(x))
         found.correlation[j] = scores[:, j].max() / np.sqrt(n * k)
     return found

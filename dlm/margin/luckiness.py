@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import nnls
 from sklearn.base import BaseEstimator
 
-from dlm import _arguments, _tables
+from dlm._core import arguments, tables
 
 _MOST_LABELINGS = 2**15  # of all the sample's prefixes; each costs up to two small solves
 _MOST_ROWS = 1000  # with a bias, a solve has a column for each pair of rows from opposite classes
@@ -16,13 +16,13 @@ _RESOLUTION = 1e-10  # margins below this share of the sample's size are roundin
 
 def _unit_rows(X: Any, bias: bool) -> tuple[np.ndarray, float]:
     """The rows, centered if a bias allows that and shrunk to entries of at most 1; the factor."""
-    rows = _tables.inputs(BaseEstimator(), X, reset=True)
+    rows = tables.inputs(BaseEstimator(), X, reset=True)
     if len(rows) > _MOST_ROWS:
         raise ValueError(
             f"X has {len(rows)} rows, and the exact margin is for at most {_MOST_ROWS}. Use a "
             "subsample, or sklearn.svm.SVC with a large C."
         )
-    rows = rows - _arguments.flag("bias", bias) * rows.mean(axis=0)
+    rows = rows - arguments.flag("bias", bias) * rows.mean(axis=0)
     size = float(np.abs(rows).max()) or 1.0
     return rows / size, size
 
@@ -49,7 +49,7 @@ def best_margin(X: Any, y: Any, *, bias: bool = True) -> float:
     with a bias, a single class has an infinite margin. X has at most 1,000 rows.
     """
     rows, size = _unit_rows(X, bias)
-    y = _tables.labels(y, len(rows))
+    y = tables.labels(y, len(rows))
     if len(classes := np.unique(y)) > 2:
         raise ValueError(f"A hyperplane separates two classes, but y holds {len(classes)}.")
     return size * _margin(rows, y == classes[0], bias)
@@ -63,11 +63,12 @@ def level(X: Any, margin: float, *, bias: bool = True) -> int:
     refused at once for more than 15 rows in general, or 58 in a plane; without a bias, a plane
     allows 255.
     """
-    bias = _arguments.flag("bias", bias)
+    bias = arguments.flag("bias", bias)
     rows, size = _unit_rows(X, bias)
     hint = "Rows that no hyperplane separates have no margin, and so no level."
-    least = _arguments.number("margin", margin, _RESOLUTION * size, math.inf, "(]", hint) / size
-    n, rank = len(rows), int(np.linalg.matrix_rank(rows)) + bias
+    least = arguments.number("margin", margin, _RESOLUTION * size, math.inf, "(]", hint) / size
+    n = len(rows)
+    rank = int(np.linalg.matrix_rank(rows)) + bias
     # Hyperplanes label k points of that rank in at most 2 sum_{j < rank} C(k - 1, j) ways.
     if sum(math.comb(n, j + 1) for j in range(rank)) > _MOST_LABELINGS:
         raise ValueError(

@@ -12,10 +12,11 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from dlm import _arguments, _arrays, _tables, losses
-from dlm._estimator import TwoClassMixin, draft_of, one_thread
-from dlm._progress import progress_bar
-from dlm._public import public
+from dlm import losses
+from dlm._core import arguments, arrays, tables
+from dlm._core.estimator import TwoClassMixin, fitting
+from dlm._core.progress import progress_bar
+from dlm._core.public import public
 from dlm.bounds.evidence import Evidence, Task
 from dlm.bounds.kl import kl_inverse_upper
 from dlm.bounds.maxent import kl_from_uniform, vote_error
@@ -100,14 +101,15 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
     tol: float = 1e-7
     verbose: bool | None = None
 
+    @fitting
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the rows of X. If this fails or is interrupted, the model stays as it was."""
-        with draft_of(self) as draft, one_thread():
-            draft._fit(X, y, Task(losses.ZeroOne(), delta=0.05, n_prior=0))
+        self._fit(X, y, Task(losses.ZeroOne(), delta=0.05, n_prior=0))
         return self
 
+    @fitting
     def _fit_for_bound(self, X: Any, y: Any, task: Task) -> Evidence:
-        if not isinstance(task.loss, losses.ZeroOne):
+        if not task.loss._is_error_rate:
             raise ValueError(
                 "MaxEntClassifier's PAC-Bayes bound is for the error rate only. Pass "
                 "loss='zero_one', or use SparseGPClassifier for probabilities."
@@ -117,32 +119,38 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
                 "With train_size=0 every row is counted, so none is left to set the ranges of the "
                 "inputs. Pass feature_range=(low, high), fixed beforehand, or train_size > 0."
             )
-        with draft_of(self) as draft, one_thread():
-            return draft._fit(X, y, task)
+        return self._fit(X, y, task)
 
     def _fit_bound(
         self, rows: Array, votes: list[int], nats: float, tol: float, budget: int, tick: Callable
     ) -> None:
         found = maxent_direct.minimize_bound(rows, votes, nats, tol=tol, budget=budget, tick=tick)
         self.n_votes_, best = min(zip(votes, found, strict=True), key=lambda pair: pair[1].value)
-        self.posterior_, self.objective_ = maxent_dual.tilt(best.x).posterior, float(best.value)
-        self.n_iter_, self.converged_ = sum(r.evaluations for r in found), bool(best.converged)
+        self.posterior_ = maxent_dual.tilt(best.x).posterior
+        self.objective_ = float(best.value)
+        self.n_iter_ = sum(r.evaluations for r in found)
+        self.converged_ = bool(best.converged)
 
     def _fit_hinge(self, rows: Array, tol: float, budget: int, tick: Callable) -> None:
-        C = _arguments.number("C", self.C, 1e-9, 1e9, "[]")
-        nu = _arguments.number("nu", self.nu, 0, 1, "(]", "It is a share of the rows.")
+        C = arguments.number("C", self.C, 1e-9, 1e9, "[]")
+        nu = arguments.number("nu", self.nu, 0, 1, "(]", "It is a share of the rows.")
         D = C / max(nu * len(rows), 1)  # no weight can exceed C anyway
         found = maxent_dual.solve(rows, C, D, tol=tol, max_steps=budget, tick=tick)
-        self.posterior_, self.dual_coef_ = found.posterior, found.alpha
-        self.objective_, self.duality_gap_ = float(found.value), found.gap
-        self.n_iter_, self.converged_ = found.steps, found.gap <= tol
+        self.posterior_ = found.posterior
+        self.dual_coef_ = found.alpha
+        self.objective_ = float(found.value)
+        self.duality_gap_ = found.gap
+        self.n_iter_ = found.steps
+        self.converged_ = found.gap <= tol
 
     def _fit(self, X: Any, y: Any, task: Task) -> Evidence:
-        objective, votes = _arguments.choice("objective", self.objective, _BUDGETS), self._votes()
+        objective = arguments.choice("objective", self.objective, _BUDGETS)
+        votes = self._votes()
         budget = _BUDGETS[objective] if self.max_iter is None else self.max_iter
-        budget, tol = _arguments.integer("max_iter", budget), _arguments.positive("tol", self.tol)
-        X = _tables.inputs(self, X, reset=True)
-        self.classes_, signs = _tables.two_classes(self, y, len(X))
+        budget = arguments.integer("max_iter", budget)
+        tol = arguments.positive("tol", self.tol)
+        X = tables.inputs(self, X, reset=True)
+        self.classes_, signs = tables.two_classes(self, y, len(X))
         self.feature_range_ = self._ranges(X[: task.n_prior or None])
         rows = features(X, self.feature_range_) * signs[:, None]
         counted = rows[task.n_prior :]
@@ -157,7 +165,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
                 self.n_votes_ = _best_votes(counted, self.posterior_, votes, nats)
         if not self.converged_:
             message = f"Training did not reach tol={tol:g} within max_iter={budget}. Raise either."
-            warnings.warn(f"{message} A certificate is valid all the same.", ConvergenceWarning, 3)
+            warnings.warn(f"{message} A certificate is valid all the same.", ConvergenceWarning, 4)
         self.weights_ = self.posterior_[0] - self.posterior_[1]
         self.kl_ = self.n_votes_ * kl_from_uniform(self.posterior_)
 
@@ -170,7 +178,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
 
     def _votes(self) -> list[int]:
         given = VOTES if self.n_votes is None else self.n_votes
-        votes = sorted({_arguments.integer("n_votes", T) for T in _arguments.several(given)})
+        votes = sorted({arguments.integer("n_votes", T) for T in arguments.several(given)})
         if not votes or any(T % 2 == 0 or T > _MOST_VOTES for T in votes):
             raise ValueError(
                 f"n_votes must be an odd number below {_MOST_VOTES:,}, or a list of them; got "
@@ -184,7 +192,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
         try:
             ends = self.feature_range
             ends = ends.to_numpy() if isinstance(ends, pd.DataFrame) else ends
-            low, high = (np.broadcast_to(_arrays.floats(end), X.shape[1]) for end in ends)
+            low, high = (np.broadcast_to(arrays.floats(end), X.shape[1]) for end in ends)
         except (TypeError, ValueError) as error:
             raise ValueError(
                 "feature_range must be a pair (low, high). Each is a number, or one number for "
@@ -200,7 +208,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
     def decision_function(self, X: Any) -> Array:
         """The weighted sum of each row's features, in [-1, 1]."""
         check_is_fitted(self)
-        return features(_tables.inputs(self, X, reset=False), self.feature_range_) @ self.weights_
+        return features(tables.inputs(self, X, reset=False), self.feature_range_) @ self.weights_
 
     def predict(self, X: Any) -> Array:
         """The class that the stochastic vote is likelier to choose; in a tie, the first."""
@@ -220,7 +228,7 @@ class MaxEntClassifier(TwoClassMixin, BaseEstimator):
         A certificate's ``gibbs_bound`` is on the error rate of these predictions.
         """
         chance = self.predict_proba(X)[:, 1]
-        rng = np.random.default_rng(_arguments.seed(random_state))
+        rng = np.random.default_rng(arguments.seed(random_state))
         return self.classes_[(rng.random(len(chance)) < chance).astype(int)]
 
 
@@ -234,7 +242,8 @@ def features(X: Array, ranges: Array) -> Array:
 
 
 def _best_votes(rows: Array, posterior: Array, votes: list[int], nats: float) -> int:
-    margins, kl = rows @ (posterior[0] - posterior[1]), kl_from_uniform(posterior)
+    margins = rows @ (posterior[0] - posterior[1])
+    kl = kl_from_uniform(posterior)
 
     def bound(T: int) -> float:
         return kl_inverse_upper(vote_error(margins, n_votes=T).mean(), (T * kl + nats) / len(rows))

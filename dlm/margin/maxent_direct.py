@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
+from sklearn.linear_model import LogisticRegression
 
 from dlm.bounds.kl import inverse_with_slopes
 from dlm.bounds.maxent import kl_from_uniform, vote_error, vote_slope
@@ -19,7 +20,7 @@ from dlm.optimize import Metric, Result, lbfgs
 Array = np.ndarray
 
 
-class Problem(NamedTuple):
+class VoteBound(NamedTuple):
     """The Gibbs bound for one number of votes, as a function of v."""
 
     rows: Array
@@ -29,7 +30,8 @@ class Problem(NamedTuple):
     def evaluate(self, v: Array) -> tuple[float, Array]:
         """The bound and its gradient."""
         q, w, _ = tilt(v)
-        margins, (rows, T, nats) = self.rows @ w, self
+        margins = self.rows @ w
+        rows, T, nats = self
         budget = (T * kl_from_uniform(q) + nats) / len(rows)
         error = vote_error(margins, n_votes=T).mean()
         bound, d_error, d_budget = inverse_with_slopes(error, budget)
@@ -42,7 +44,7 @@ class Problem(NamedTuple):
         return Metric(lambda u: scale * u, lambda g: scale * g)
 
 
-def descend(problem: Problem, start: Array, *, tol: float, budget: int) -> Result:
+def descend(problem: VoteBound, start: Array, *, tol: float, budget: int) -> Result:
     """A local minimum of the bound."""
     return lbfgs(
         problem.evaluate,
@@ -56,13 +58,9 @@ def descend(problem: Problem, start: Array, *, tol: float, budget: int) -> Resul
 
 def logistic_weights(rows: Array) -> Array:
     """A rough ridge logistic regression."""
-
-    def objective(b: Array) -> tuple[float, Array]:
-        margins = rows @ b
-        return np.logaddexp(0, -margins).sum() + b @ b / 2, b - special.expit(-margins) @ rows
-
-    start, options = np.zeros(rows.shape[1]), {"maxiter": 100, "ftol": 1e-6}
-    return optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options).x
+    both = np.vstack([rows, -rows])  # scikit-learn needs two classes, so each row counts half
+    ridge = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-3, max_iter=1000)
+    return ridge.fit(both, np.repeat([1, 0], len(rows))).coef_[0]
 
 
 def with_weights(w: Array) -> Array:
@@ -87,10 +85,11 @@ def minimize_bound(
     classifier. So each starts from a logistic regression, and again from the previous result.
     The vote's error is about Phi(-sqrt(T) margin), which sets the scale of both.
     """
-    probit, found = logistic_weights(rows) / 1.7, []
+    probit = logistic_weights(rows) / 1.7
+    found = []
     previous = rows.mean(axis=0)
     for T in votes:
-        problem = Problem(rows, T, nats)
+        problem = VoteBound(rows, T, nats)
         starts = [with_weights(u / math.sqrt(T)) for u in (probit, previous)]
         results = [descend(problem, start, tol=tol, budget=budget) for start in starts]
         best = min(results, key=lambda result: result.value)

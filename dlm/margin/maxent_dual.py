@@ -23,7 +23,7 @@ class Tilt(NamedTuple):
     log_partition: float  # log of the sum of 2 cosh(v)
 
 
-class Solution(NamedTuple):
+class DualOptimum(NamedTuple):
     """Where the dual search ended."""
 
     posterior: Array
@@ -44,7 +44,8 @@ def tilt(v: Array) -> Tilt:
 
 def _filled(keys: Array, room: Array, amount: float) -> Array:
     """Share out an amount, filling the places with the lowest keys first."""
-    order, shares = np.argsort(keys), np.empty(len(keys))
+    order = np.argsort(keys)
+    shares = np.empty(len(keys))
     before = np.cumsum(room[order]) - room[order]
     shares[order] = np.clip(amount - before, 0, room[order])
     return shares
@@ -63,7 +64,8 @@ def _move(rows: Array, alpha: Array, at: Tilt, D: float, which: Array, change: A
     The curvature grows no faster than exp(rate * step), so this Newton step cannot overshoot.
     """
     dv = change @ rows[which]
-    slope, rate = -(dv @ at.weights), 2 * np.abs(dv).max()
+    slope = -(dv @ at.weights)
+    rate = 2 * np.abs(dv).max()
     if not slope > 0:
         return False
     curvature = max(dv**2 @ at.posterior.sum(axis=0) - slope**2, 1e-14 * rate**2)
@@ -118,13 +120,14 @@ def solve(
     tol: float,
     max_steps: int,
     tick: Callable[[], object] = lambda: None,
-) -> Solution:
+) -> DualOptimum:
     """Climb the dual until the duality gap is at most `tol`. It needs C <= n D.
 
     Pair steps alone would need a number of steps that grows with n. So many pairs move at once
     for as long as that pays, and are tried again now and then.
     """
-    squares, size = rows**2, C / 2
+    squares = rows**2
+    size = C / 2
     alpha = _filled(rows @ tilt(C * rows.mean(axis=0)).weights, np.full(len(rows), D), C)
     for steps in range(1, max_steps + 1):
         at = tilt(alpha @ rows)
@@ -142,4 +145,4 @@ def solve(
         tick()
     at = tilt(alpha @ rows)
     gap = duality_gap(alpha, rows @ at.weights, D)
-    return Solution(at.posterior, alpha, -at.log_partition, gap, steps)
+    return DualOptimum(at.posterior, alpha, -at.log_partition, gap, steps)

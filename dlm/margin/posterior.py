@@ -17,7 +17,7 @@ SCALES = 2.0 ** np.arange(10)  # the grid of eta
 _BASIS_ROWS = 1000
 
 
-class Posterior(NamedTuple):
+class ShiftedPrior(NamedTuple):
     """u = sum_i weights_i phi(x_i), over all rows."""
 
     bound: float
@@ -34,7 +34,8 @@ def bound_and_gradient(
     v: Array, start: Array, features: Array, radius: float, nats: float
 ) -> tuple[float, Array]:
     """n times the Gibbs bound, when the margins are `start + features @ v`."""
-    n, margins = len(start), start + features @ v
+    n = len(start)
+    margins = start + features @ v
     length = np.sqrt(v @ v + 1e-8)  # the bound has a kink at v = 0
     budget = ((length + radius) ** 2 / 2 + nats) / n
     bound, d_error, d_budget = inverse_with_slopes(special.ndtr(-margins).mean(), budget)
@@ -57,12 +58,13 @@ def least_bound(
     y: Array,
     n_prior: int,
     nats: float,
-) -> Posterior:
+) -> ShiftedPrior:
     """Take the center that is best with no shift. Then climb along `scales`, fitting the shift.
 
     `nats` is all that the bound charges besides the KL. The first `n_prior` rows are not counted.
     """
-    counted, signs = X[n_prior:], y[n_prior:, None]
+    counted = X[n_prior:]
+    signs = y[n_prior:, None]
     chosen, basis = _basis(space, counted)
     features = signs * space.products(counted, counted[chosen], basis)
     margins = signs * space.products(counted, X, np.column_stack([c.weights for c in centers]))
@@ -76,7 +78,8 @@ def least_bound(
 
     c, best = min(np.ndindex(len(centers), len(scales)), key=unshifted)
     fits: dict[int, optimize.OptimizeResult] = {}
-    v, settings = np.zeros(len(chosen)), {"maxfun": 200, "ftol": 1e-6}
+    v = np.zeros(len(chosen))
+    settings = {"maxfun": 200, "ftol": 1e-6}
     while untried := [
         j for j in (best, best - 1, best + 1) if j not in fits and 0 <= j < len(scales)
     ]:
@@ -87,12 +90,13 @@ def least_bound(
         best = min(fits, key=lambda j: fits[j].fun)
         v = fits[best].x
 
-    shift, scale = basis @ v, float(scales[best])
+    shift = basis @ v
+    scale = float(scales[best])
     weights = scale * centers[c].weights
     weights[n_prior + chosen] += shift
     # The length comes from the weights themselves, so rounding in the basis cannot flatter it.
     length = np.sqrt(max(shift @ space.gram(counted[chosen], counted[chosen]) @ shift, 0))
-    return Posterior(
+    return ShiftedPrior(
         bound=fits[best].fun / len(counted),
         weights=weights,
         kl=float((length + scale * centers[c].radius) ** 2 / 2),

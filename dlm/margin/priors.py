@@ -18,7 +18,8 @@ class Center(NamedTuple):
 
 def learned(space: Space, X: Array, y: Array, n_prior: int, lambdas: Array) -> list[Center]:
     """The direction of the SVM of the first rows. They are not counted, so it is exact."""
-    rows, rest = X[:n_prior], (0, len(y) - n_prior)
+    rows = X[:n_prior]
+    rest = (0, len(y) - n_prior)
     path = svm_path(space.gram(rows, rows), y[:n_prior], lambdas)
     return [
         Center(np.pad(svm.weights / max(svm.norm, 1e-4), rest), 0.0, float(lam))
@@ -47,7 +48,8 @@ def expected_svm(
     Each radius fails with probability `delta`.
     """
     count = (len(y) - n_prior) // size
-    weights, errors = np.zeros((len(lambdas), len(y))), np.zeros(len(lambdas))
+    weights = np.zeros((len(lambdas), len(y)))
+    errors = np.zeros(len(lambdas))
     for start in n_prior + size * np.arange(count):
         block = slice(start, start + size)
         for j, svm in enumerate(svm_path(space.gram(X[block], X[block]), y[block], lambdas)):

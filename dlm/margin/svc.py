@@ -9,16 +9,19 @@ from scipy import special
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from dlm import _arguments, _scaling, _tables, losses
-from dlm._estimator import TwoClassMixin, draft_of, one_thread
-from dlm._progress import progress_bar
-from dlm._public import public
+from dlm import losses
+from dlm._core import arguments, scaling, tables
+from dlm._core.estimator import TwoClassMixin, fitting
+from dlm._core.progress import progress_bar
+from dlm._core.public import public
+from dlm._core.threads import one_thread
 from dlm.bounds.evidence import Evidence, Task
 from dlm.margin import posterior, priors
 from dlm.margin.svm import Array, Space
 
 _ESTIMATED = "mean", "small_svm", "full_svm"  # the priors whose center is known only roughly
-_MOST_ROWS, _MOST_SVM_ROWS = 20_000, 10_000
+_MOST_ROWS = 20_000
+_MOST_SVM_ROWS = 10_000
 
 
 @public("dlm")
@@ -82,17 +85,18 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
     random_state: Any = None
     verbose: bool | None = None
 
+    @fitting
     def fit(self, X: Any, y: Any) -> Self:
         """Train on the rows of X. If this fails or is interrupted, the model stays as it was."""
-        with draft_of(self) as draft, one_thread():
-            X, y = draft._checked(X, y)
-            order = np.random.default_rng(_arguments.seed(self.random_state)).permutation(len(y))
-            task = Task(losses.ZeroOne(), 0.05, len(y) // 2 if self.prior == "split" else 0)
-            draft._fit(X[order], y[order], task, n_scaling=len(y))
+        X, y = self._checked(X, y)
+        order = np.random.default_rng(arguments.seed(self.random_state)).permutation(len(y))
+        task = Task(losses.ZeroOne(), 0.05, len(y) // 2 if self.prior == "split" else 0)
+        self._fit(X[order], y[order], task, n_scaling=len(y))
         return self
 
+    @fitting
     def _fit_for_bound(self, X: Any, y: Any, task: Task) -> Evidence:
-        if task.loss != losses.ZeroOne():
+        if not task.loss._is_error_rate:
             raise ValueError(
                 f"PACBayesSVC gives labels and no probabilities, so it has no bound on "
                 f"{task.loss!r}. Pass loss='zero_one', or use SparseGPClassifier."
@@ -102,24 +106,24 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
                 "prior='split' learns the prior on rows of its own, and train_size=0 leaves none. "
                 "Pass train_size=0.5, or choose another prior, such as 'origin'."
             )
-        with one_thread():
-            X, y = self._checked(X, y)
-            charges = self._fit(X, y, task, n_scaling=task.n_prior)
-            margins = y[task.n_prior :] * self._decision(X[task.n_prior :])
+        X, y = self._checked(X, y)
+        charges = self._fit(X, y, task, n_scaling=task.n_prior)
+        margins = y[task.n_prior :] * self._decision(X[task.n_prior :])
         return Evidence(special.ndtr(-margins).mean(), self.kl_, charges)
 
     def _checked(self, X: Any, y: Any) -> tuple[Array, Array]:
-        _arguments.choice("prior", self.prior, ("split", "origin", *_ESTIMATED))
-        self.kernel_ = _arguments.choice("kernel", self.kernel, ("rbf", "linear"))
-        X = _tables.inputs(self, X, reset=True)
-        self.classes_, signs = _tables.two_classes(self, y, len(X))
+        arguments.choice("prior", self.prior, ("split", "origin", *_ESTIMATED))
+        self.kernel_ = arguments.choice("kernel", self.kernel, ("rbf", "linear"))
+        X = tables.inputs(self, X, reset=True)
+        self.classes_, signs = tables.two_classes(self, y, len(X))
         return X, signs
 
     def _fit(self, X: Array, y: Array, task: Task, n_scaling: int) -> dict[str, float]:
         """Fit on shuffled rows, and return what the bound must be charged."""
-        n, size = len(y) - task.n_prior, self._svm_rows(len(y), task.n_prior)
-        self.center_, self.unit_ = _scaling.input_scaling(X[:n_scaling])
-        X = _scaling.scaled(X, self.center_, self.unit_)
+        n = len(y) - task.n_prior
+        size = self._svm_rows(len(y), task.n_prior)
+        self.center_, self.unit_ = scaling.input_scaling(X[:n_scaling])
+        X = scaling.scaled(X, self.center_, self.unit_)
         default = np.sqrt(X.shape[1]) * np.array([0.5, 1, 2])
         widths = default if self.lengthscale is None else _grid("lengthscale", self.lengthscale)
         lambdas = _grid("regularization", self.regularization)
@@ -128,7 +132,8 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
         charges = {"Choice of the prior": math.log(n_centers * len(scales))}
         if self.prior in _ESTIMATED:
             charges["Estimating its center"] = math.log(2)
-        nats, each = task.nats(n) + sum(charges.values()), task.delta / (2 * n_centers)
+        nats = task.nats(n) + sum(charges.values())
+        each = task.delta / (2 * n_centers)
 
         def centers(space: Space) -> list[priors.Center]:
             if self.prior == "origin":
@@ -147,15 +152,19 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
                 bar.update()
         best = min(fits, key=lambda fit: fit.bound)
         used = best.weights != 0
-        self.support_vectors_, self.dual_coef_ = X[used], best.weights[used]
-        self.lengthscale_, self.regularization_ = best.space.lengthscale, best.center.regularization
-        self.prior_scale_, self.kl_ = best.scale or None, best.kl
-        self.n_iter_, self.converged_ = best.evaluations, bool(best.converged)
+        self.support_vectors_ = X[used]
+        self.dual_coef_ = best.weights[used]
+        self.lengthscale_ = best.space.lengthscale
+        self.regularization_ = best.center.regularization
+        self.prior_scale_ = best.scale or None
+        self.kl_ = best.kl
+        self.n_iter_ = best.evaluations
+        self.converged_ = bool(best.converged)
         return charges
 
     def _svm_rows(self, n_rows: int, n_prior: int) -> int:
         """The rows in each of the prior's SVMs, or 0 if it has none."""
-        block = min(_arguments.integer("block_size", self.block_size), n_rows - n_prior)
+        block = min(arguments.integer("block_size", self.block_size), n_rows - n_prior)
         sizes = {"split": n_prior, "small_svm": block, "full_svm": n_rows - n_prior}
         size = sizes.get(str(self.prior), 0)
         if n_rows > _MOST_ROWS or size > _MOST_SVM_ROWS:
@@ -167,14 +176,14 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
 
     def _decision(self, X: Array) -> Array:
         space = Space(self.kernel_, self.lengthscale_)
-        X = _scaling.scaled(X, self.center_, self.unit_)
+        X = scaling.scaled(X, self.center_, self.unit_)
         return space.products(X, self.support_vectors_, self.dual_coef_)
 
     def decision_function(self, X: Any) -> Array:
         """The posterior mean's product with each row. A draw adds standard normal noise to it."""
         check_is_fitted(self)
         with one_thread():
-            return self._decision(_tables.inputs(self, X, reset=False))
+            return self._decision(tables.inputs(self, X, reset=False))
 
     def predict(self, X: Any) -> Array:
         """The posterior's vote for each row."""
@@ -185,5 +194,5 @@ class PACBayesSVC(TwoClassMixin, BaseEstimator):
 def _grid(name: str, values: Any) -> Array:
     if np.size(values) == 0:
         raise ValueError(f"{name} is empty. Pass one positive number, or several to choose from.")
-    given = _arguments.several(values)
-    return np.unique([_arguments.number(name, v, 1e-12, 1e12, "[]") for v in given])
+    given = arguments.several(values)
+    return np.unique([arguments.number(name, v, 1e-12, 1e12, "[]") for v in given])

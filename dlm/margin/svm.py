@@ -30,12 +30,13 @@ class Space(NamedTuple):
     def products(self, X: Array, rows: Array, weights: Array) -> Array:
         """The inner product of each row of X with sum_j weights_j phi(rows_j), or with several."""
         used = (weights != 0) if weights.ndim == 1 else weights.any(axis=1)
-        rows, weights = rows[used], weights[used]
+        rows = rows[used]
+        weights = weights[used]
         starts = range(0, len(X), _BLOCK)
         return np.concatenate([self.gram(X[i : i + _BLOCK], rows) @ weights for i in starts])
 
 
-class Solution(NamedTuple):
+class Hyperplane(NamedTuple):
     """The vector sum_i weights_i phi(x_i)."""
 
     weights: Array
@@ -43,7 +44,7 @@ class Solution(NamedTuple):
     error: float  # it is at most this far from the exact minimizer
 
 
-def svm_path(gram: Array, y: Array, regularizations: Array) -> list[Solution]:
+def svm_path(gram: Array, y: Array, regularizations: Array) -> list[Hyperplane]:
     """Minimize lambda |w|^2 / 2 plus the mean hinge loss, with no bias, for each lambda.
 
     libsvm always fits a bias. So it gets each y_i phi(x_i) as a positive row, and the origin as
@@ -53,7 +54,8 @@ def svm_path(gram: Array, y: Array, regularizations: Array) -> list[Solution]:
     signed = np.zeros((n + 1, n + 1))
     np.multiply(gram, y, out=signed[:n, :n])
     signed[:n] *= y[:, None]
-    labels, heavy = np.append(np.ones(n), -1), np.append(np.ones(n), 2 * n)
+    labels = np.append(np.ones(n), -1)
+    heavy = np.append(np.ones(n), 2 * n)
     solutions = []
     for lam in regularizations:
         top = 1 / (lam * n)
@@ -62,9 +64,10 @@ def svm_path(gram: Array, y: Array, regularizations: Array) -> list[Solution]:
         fit = solver.fit(signed, labels, sample_weight=heavy)
         alpha = np.zeros(n + 1)
         alpha[fit.support_] = np.clip(fit.dual_coef_[0] / 2, 0, top)
-        margins, alpha = (signed @ alpha)[:n], alpha[:n]
+        margins = (signed @ alpha)[:n]
+        alpha = alpha[:n]
         square = max(float(alpha @ margins), 0.0)
         gap = lam * (square - alpha.sum()) + np.maximum(1 - margins, 0).mean()
         error = np.sqrt(2 * (max(gap, 0) + 1e-14) / lam)
-        solutions.append(Solution(alpha * y, float(np.sqrt(square)), float(error)))
+        solutions.append(Hyperplane(alpha * y, float(np.sqrt(square)), float(error)))
     return solutions

@@ -1,18 +1,18 @@
 """A certificate for the miss rate of a smoothed path, :prf:ref:`cor-mean-path`."""
 
-import math
 import warnings
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlm import _arguments, _overlap, bounds
+from dlm._core import arguments, overlap
 from dlm.bounds.certificate import Certificate
+from dlm.bounds.evidence import Evidence, assemble
 from dlm.sde import inputs
-from dlm.sde.chain import Problem, problem_of
+from dlm.sde.chain import Observed, problem_of
 from dlm.sde.compiled import arrays_of
 from dlm.sde.model import Model
-from dlm.sde.posterior import Posterior
 from dlm.sde.smoother import minimize
 
 # For each way of choosing the times: where the loss is paid, and what that assumes.
@@ -84,14 +84,14 @@ def certify(
         nothing, as the bound holds for all posteriors at once. If the model overstates the noise
         of y, a temperature below 1 can do better.
     """
-    sampling = _arguments.choice("sampling", sampling, _SAMPLING)
+    sampling = arguments.choice("sampling", sampling, _SAMPLING)
     occasion, assumption = _SAMPLING[sampling]
     times, y = (
         inputs.finite("times", times),
         inputs.floats("y", y),
     )  # copies
-    tolerance = _arguments.distance("tolerance", tolerance)
-    delta = _arguments.failure_probability(delta)
+    tolerance = arguments.distance("tolerance", tolerance)
+    delta = arguments.failure_probability(delta)
     heats = [2.0**k for k in range(25)] if temperature is None else [temperature]
     problem = problem_of(model, times, y, span, dt, whole=True)
     if not (n := len(problem.y)):
@@ -99,42 +99,32 @@ def certify(
     _require_plausible(sampling, np.sort(times.ravel()), problem)
     suspect = _leaks(model, problem.y, None if sampling == "fixed" else times.reshape(-1, 1))
 
-    tried: list[tuple[float, float, Posterior]] = []
+    best: dict[str, Any] = {}
     start = None
     for heat in heats:
-        tempered = problem._replace(temperature=_arguments.positive("temperature", heat))
+        tempered = problem._replace(temperature=arguments.positive("temperature", heat))
         posterior = minimize(tempered, start, "natural", 300, 1e-3, verbose)
         hits = posterior.hit_probability(times, y, tolerance=tolerance)
-        missed, kl = 1 - hits.mean() * (1 - _ROUNDING), posterior.kl * (1 + _ROUNDING)
-        gibbs = bounds.pac_bayes_kl(missed, n, kl=kl, delta=delta)
-        if not tried or gibbs < tried[0][0]:
-            tried = [(gibbs, float(missed), posterior)]
-        elif tried[0][0] < 1:  # a huge divergence rounds the bound to 1, and hides any progress
+        evidence = Evidence(1 - hits.mean() * (1 - _ROUNDING), posterior.kl * (1 + _ROUNDING), {})
+        found = assemble(evidence, n, delta, (0, 1), factor=2)
+        if not best or found["gibbs_bound"] < best["gibbs_bound"]:
+            best = {**found, "model": posterior}
+        elif best["gibbs_bound"] < 1:  # a huge divergence rounds it to 1, and hides any progress
             break
         start = posterior.mean
-    gibbs, missed, posterior = tried[0]
 
     approximate = model.drift_degree is None
     degree = f"the drift is a polynomial in x of degree at most {model.drift_degree}"
     return Certificate(
-        model=posterior,
-        bound=min(2 * gibbs, 1.0),
-        gibbs_bound=gibbs,
-        empirical=missed,
+        **best,
         n=n,
         n_train=0,
         delta=delta,
         seed=None,
         method="pac_bayes",
-        inequality="PAC-Bayes-kl",
-        predictor=f"the mean path of an SDE smoother, at temperature {posterior.temperature:g}",
+        predictor=f"the mean path of an SDE smoother, at temperature {best['model'].temperature:g}",
         loss=f"rate of misses by more than {tolerance!r}",
         loss_range=(0.0, 1.0),
-        terms={
-            "Gibbs loss on the rows": missed,
-            "KL, in nats": posterior.kl,
-            "Confidence, in nats": math.log(2 * math.sqrt(n) / delta),
-        },
         assumptions=(assumption, _SETTINGS, *suspect, *[degree] * (not approximate)),
         notes=(*_NOTES, *[_BETWEEN] * (sampling == "fixed"), *[_QUADRATURE] * approximate),
         occasion=occasion,
@@ -145,7 +135,7 @@ def certify(
 def _leaks(model: Model, y: np.ndarray, random_times: np.ndarray | None) -> tuple[str, ...]:
     """Refuse a model that holds the rows. If a match may be innocent, warn, and assume so."""
     counted = [y] if random_times is None else [y, random_times]
-    if any(_overlap.copies_numbers(held, part) for held in arrays_of(model) for part in counted):
+    if any(overlap.copies_numbers(held, part) for held in arrays_of(model) for part in counted):
         raise ValueError(
             "The drift reads an array that was taken from these observations or their random "
             "times, so the prior has seen the rows that the bound counts. Use other data."
@@ -153,7 +143,7 @@ def _leaks(model: Model, y: np.ndarray, random_times: np.ndarray | None) -> tupl
     start = model.observation_matrix @ model.initial_mean
     if not (start.any() and (start == y).all(axis=1).any()):
         return ()
-    if _overlap.is_untypable(start).any():
+    if overlap.is_untypable(start).any():
         raise ValueError(
             "initial_mean was taken from y, so the prior has seen a row that the bound counts. "
             "Drop that row from times and y, or fix it beforehand with a wide initial_cov."
@@ -163,10 +153,11 @@ def _leaks(model: Model, y: np.ndarray, random_times: np.ndarray | None) -> tupl
     return (void,)
 
 
-def _require_plausible(sampling: str, times: np.ndarray, problem: Problem) -> None:
+def _require_plausible(sampling: str, times: np.ndarray, problem: Observed) -> None:
     """Refuse sorted times that plainly did not arise as declared."""
     distinct, counts = np.unique(times, return_counts=True)
-    gaps, ends = np.diff(distinct), problem.grid[[0, -1]]
+    gaps = np.diff(distinct)
+    ends = problem.grid[[0, -1]]
     judged = sampling != "fixed" and len(gaps) >= 9 and np.ptp(counts) == 0
     if judged and np.ptp(gaps) < 0.15 * gaps.mean():  # allow rounding, and months of unequal length
         raise ValueError(

@@ -23,7 +23,7 @@ class Chain(NamedTuple):
     C: np.ndarray
 
 
-class Problem(NamedTuple):
+class Observed(NamedTuple):
     """A model and its observations, on a grid."""
 
     model: Model
@@ -41,7 +41,7 @@ class Problem(NamedTuple):
     tied: bool = False
 
 
-class Fit(NamedTuple):
+class ScoredChain(NamedTuple):
     """A chain, and all that an update needs to know about it."""
 
     chain: Chain
@@ -72,15 +72,20 @@ def _whitening(model: Model, seen: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(np.linalg.cholesky(model.observation_cov[seen][:, seen]), lower=1)[0]
 
 
-def problem_of(model: Model, times: Any, y: Any, span: Any, dt: Any, whole: bool) -> Problem:
+def problem_of(model: Model, times: Any, y: Any, span: Any, dt: Any, whole: bool) -> Observed:
     """Check the input, and gather the rows at their grid points."""
     drift = drift_of(model)
-    H, D = model.observation_matrix, len(model.initial_mean)
-    rule, grid = rule_for(D, model.drift_degree), inputs.grid(span, dt, D)
+    H = model.observation_matrix
+    D = len(model.initial_mean)
+    rule = rule_for(D, model.drift_degree)
+    grid = inputs.grid(span, dt, D)
     steps = inputs.nearest(grid, times)
     y = inputs.rows(y, len(steps), len(H), whole=whole)
-    patterns, y = _patterns(y), np.nan_to_num(y)
-    J, j, constant = np.zeros((len(grid), D, D)), np.zeros((len(grid), D)), 0.0
+    patterns = _patterns(y)
+    y = np.nan_to_num(y)
+    J = np.zeros((len(grid), D, D))
+    j = np.zeros((len(grid), D))
+    constant = 0.0
     for rows, seen in patterns:
         whiten = _whitening(model, seen)
         design = whiten @ H[seen]
@@ -89,7 +94,7 @@ def problem_of(model: Model, times: Any, y: Any, span: Any, dt: Any, whole: bool
         np.add.at(j, steps[rows], y[rows][:, seen] @ whiten.T @ design)
         constant -= len(rows) * np.sum(np.log(np.diag(whiten) / np.sqrt(2 * np.pi)))
     dt = inputs.spacing(grid)
-    return Problem(model, drift, rule, grid, dt, steps, y, patterns, constant, J, j)
+    return Observed(model, drift, rule, grid, dt, steps, y, patterns, constant, J, j)
 
 
 def _forward(dt: Any, moments: Any, A: Any, b: Any, C: Any) -> Any:
@@ -131,9 +136,11 @@ def _gaussian_kl(offset: np.ndarray, covs: np.ndarray, prior_cov: np.ndarray) ->
     return float(spread + np.sum((whiten @ offset) ** 2)) / 2
 
 
-def evaluate(problem: Problem, chain: Chain) -> Fit:
+def evaluate(problem: Observed, chain: Chain) -> ScoredChain:
     """The divergence :eq:`eq-path-kl` and the misfit. A chain that is not valid costs infinity."""
-    model, dt, H = problem.model, problem.dt, problem.model.observation_matrix
+    model = problem.model
+    dt = problem.dt
+    H = problem.model.observation_matrix
     m, S = moments(chain, dt)
     shared = problem.drift, problem.rule, np.linalg.inv(np.linalg.cholesky(model.diffusion_cov))
     columns = m[:-1], S[:-1], chain.A, chain.b, problem.grid[:-1]
@@ -143,10 +150,11 @@ def evaluate(problem: Problem, chain: Chain) -> Fit:
         kl += _gaussian_kl(0 * chain.m0, chain.C, model.diffusion_cov * dt) + dt * energy.sum()
     except np.linalg.LinAlgError:
         kl = np.inf
-    residual, squares = problem.y - m[problem.steps] @ H.T, np.sum(problem.J * S)
+    residual = problem.y - m[problem.steps] @ H.T
+    squares = np.sum(problem.J * S)
     for rows, seen in problem.patterns:
         squares += np.sum((residual[rows][:, seen] @ _whitening(model, seen).T) ** 2)
     misfit = float(problem.constant + squares / 2)
     objective = kl + misfit / problem.temperature
     objective = float(objective) if np.isfinite(objective) else np.inf
-    return Fit(chain, m, S, F, c, d_m, d_S, max(float(kl), 0.0), misfit, objective)
+    return ScoredChain(chain, m, S, F, c, d_m, d_S, max(float(kl), 0.0), misfit, objective)

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from dlm import _tracing
+from dlm._core import tracing
 from dlm.sde.model import Model
 
 BLOCK = 256
@@ -28,12 +28,12 @@ def drift_of(model: Model) -> Partial:
         raise TypeError(f"model must be a dlm.sde.Model, such as lorenz63(); got {model!r}.")
     f, args, keywords = _unbound(model.drift)
     traced = _traced(model)
-    return Partial(_as_vector, Partial(_tracing.stamped(f, traced), *args, **keywords))
+    return Partial(_as_vector, Partial(tracing.stamped(f, traced), *args, **keywords))
 
 
 def arrays_of(model: Model) -> list[np.ndarray]:
     """The arrays that the drift reads, besides its two arguments."""
-    held = [*jax.tree.leaves(_unbound(model.drift)[1:]), *_tracing.constants(_traced(model))]
+    held = [*jax.tree.leaves(_unbound(model.drift)[1:]), *tracing.constants(_traced(model))]
     return [np.asarray(array) for array in held]
 
 
@@ -47,9 +47,10 @@ def _as_vector(drift: Any, x: Any, t: Any) -> Any:
 
 def _traced(model: Model) -> Any:
     f, args, keywords = _unbound(model.drift)
-    x, t = model.initial_mean, np.float64(0)
+    x = model.initial_mean
+    t = np.float64(0)
     try:
-        traced = _tracing.trace(f, *args, x, t, **keywords)
+        traced = tracing.trace(f, *args, x, t, **keywords)
     except (TypeError, IndexError, ValueError) as error:
         raise TypeError(
             f"JAX could not trace drift(x, t). {_ORDER} It must return the drift and leave x as it "
@@ -107,7 +108,9 @@ def over_steps(
 
     With a `carry`, the call is ``carry, outputs = step(shared, carry, *row)``.
     """
-    n, order, parts = len(columns[0]), -1 if reverse else 1, []
+    n = len(columns[0])
+    order = -1 if reverse else 1
+    parts = []
     with jax.enable_x64(True):
         for first in range(0, n, block):
             rows = np.minimum(np.arange(first, first + block), n - 1)  # the last block is padded

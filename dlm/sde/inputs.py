@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dlm import _arguments, _arrays
+from dlm._core import arguments, arrays
 
 _MOST_NUMBERS = 5_000_000  # steps times the squared dimension; a fit holds about 25 such arrays
 
@@ -18,8 +18,8 @@ def floats(name: str, value: Any) -> np.ndarray:
             "on x or t. For noise that grows with the state, model a transform, such as log x."
         )
     try:
-        if np.asarray(value := _arrays.unmasked(value)).dtype.kind in "biufO":
-            return _arrays.floats(value).copy()
+        if np.asarray(value := arrays.unmasked(value)).dtype.kind in "biufO":
+            return arrays.floats(value).copy()
     except (TypeError, ValueError):
         pass
     raise ValueError(
@@ -56,8 +56,8 @@ def covariance(name: str, value: Any, size: int) -> np.ndarray:
 
 def grid(span: Any, dt: Any, dimension: int) -> np.ndarray:
     """The fewest equal steps of at most `dt` that cover the span."""
-    first, last = _arguments.interval("span", span)
-    steps = (last - first) / _arguments.positive("dt", dt)
+    first, last = arguments.interval("span", span)
+    steps = (last - first) / arguments.positive("dt", dt)
     if steps > (most := _MOST_NUMBERS // dimension**2):
         raise ValueError(
             f"span and dt give {steps:,.0f} steps, and in dimension {dimension} the limit is "

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from dlm import _arguments
-from dlm._public import public
+from dlm._core import arguments
+from dlm._core.public import public
 from dlm.sde import inputs
 
 
@@ -55,7 +55,7 @@ class Model:
         if not callable(self.drift):
             raise TypeError(f"drift must be a function of (x, t); got {self.drift!r}.")
         if self.drift_degree is not None:
-            degree = _arguments.integer("drift_degree", self.drift_degree, 0)
+            degree = arguments.integer("drift_degree", self.drift_degree, 0)
             object.__setattr__(self, "drift_degree", degree)
         mean = np.atleast_1d(inputs.finite("initial_mean", self.initial_mean))
         if mean.ndim != 1 or not mean.size:
@@ -88,7 +88,7 @@ def _lorenz(sigma: Any, rho: Any, beta: Any, x: Any, t: Any) -> Any:
 
 
 def _bound(function: Callable[..., Any], **parameters: float) -> Partial:
-    return Partial(function, *(_arguments.number(*item) for item in parameters.items()))
+    return Partial(function, *(arguments.number(*item) for item in parameters.items()))
 
 
 def ornstein_uhlenbeck(*, rate: float = 2.0, center: float = 0.0, **settings: Any) -> Model:
@@ -112,7 +112,7 @@ def double_well(
     :math:`N(1, 0.5)`.
     """
     noise = {"diffusion_cov": 0.8, "observation_cov": 0.04, "initial_mean": 1, "initial_cov": 0.5}
-    drift = _bound(_cubic, rate=rate, center=center, width=_arguments.positive("width", width))
+    drift = _bound(_cubic, rate=rate, center=center, width=arguments.positive("width", width))
     return Model(drift=drift, drift_degree=3, **noise | settings)
 
 

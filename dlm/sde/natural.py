@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from dlm.sde.chain import Chain, Fit, Problem, apply
+from dlm.sde.chain import Chain, Observed, ScoredChain, apply
 from dlm.sde.compiled import over_steps
 from dlm.sde.quadrature import linearize
 from dlm.sde.simulation import require_finite
@@ -21,7 +21,8 @@ class Sites(NamedTuple):
 
 
 def _filter(shared: Any, moments: Any, J: Any, j: Any, t: Any) -> Any:
-    (drift, rule, noise, dt), (m, S) = shared, moments
+    drift, rule, noise, dt = shared
+    m, S = moments
     S = jnp.linalg.solve(jnp.eye(len(m)) + S @ J, S)
     updated = m + S @ (j - J @ m)
     x, f, F, c = linearize(drift, rule, updated, S, t)
@@ -36,30 +37,33 @@ def _along(shared: Any, m: Any, t: Any) -> Any:
     return linearize(drift, rule, m, noise, t)[2:]
 
 
-def _shared(problem: Problem) -> tuple[Any, ...]:
+def _shared(problem: Observed) -> tuple[Any, ...]:
     return problem.drift, problem.rule, problem.model.diffusion_cov * problem.dt, problem.dt
 
 
-def _filtered(problem: Problem, mean: np.ndarray, cov: np.ndarray) -> list[np.ndarray]:
+def _filtered(problem: Observed, mean: np.ndarray, cov: np.ndarray) -> list[np.ndarray]:
     """The drift's linear fit and the filter's mean at each step, from this first state."""
-    J, j = problem.J[:-1] / problem.temperature, problem.j[:-1] / problem.temperature
+    J = problem.J[:-1] / problem.temperature
+    j = problem.j[:-1] / problem.temperature
     columns = J, j, problem.grid[:-1]
     block = problem.rule.block
     return over_steps(_filter, _shared(problem), *columns, carry=(mean, cov), block=block)
 
 
-def _firm_start(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def _firm_start(problem: Observed) -> tuple[np.ndarray, np.ndarray]:
     """A narrow first state, where the earliest rows put it. It stands in for a vague one."""
-    model, first = problem.model, problem.J.any(axis=(1, 2)).argmax()
+    model = problem.model
+    first = problem.J.any(axis=(1, 2)).argmax()
     precision = np.linalg.inv(model.initial_cov) + problem.J[first]
     pull = problem.j[first] - problem.J[first] @ model.initial_mean
     shift = np.linalg.lstsq(precision, pull)[0]
     return model.initial_mean + shift, model.diffusion_cov * problem.dt
 
 
-def first_sites(problem: Problem, path: np.ndarray | None) -> Sites:
+def first_sites(problem: Observed, path: np.ndarray | None) -> Sites:
     """Fit the drift along a path or, without one, along a Gaussian filter of the rows."""
-    model, times = problem.model, problem.grid[:-1]
+    model = problem.model
+    times = problem.grid[:-1]
     if path is None:
         F, c, _ = _filtered(problem, model.initial_mean, model.initial_cov)
         if np.isfinite(c).all():
@@ -74,13 +78,13 @@ def first_sites(problem: Problem, path: np.ndarray | None) -> Sites:
     return Sites(F, c, L, apply(L, path))
 
 
-def target(problem: Problem, fit: Fit) -> Sites:
+def target(problem: Observed, fit: ScoredChain) -> Sites:
     """The sites whose free energy has, at this fit, the gradient of the true one."""
     L = 2 * problem.dt * fit.d_S
     return Sites(fit.F, fit.c, L, apply(L, fit.m[:-1]) - problem.dt * fit.d_m)
 
 
-def mix(problem: Problem, old: Sites, new: Sites, share: float) -> Sites:
+def mix(problem: Observed, old: Sites, new: Sites, share: float) -> Sites:
     """The weighted mean of two quadratic costs. Averaging the drifts leaves a square over."""
     F, c, L, h = ((1 - share) * a + share * b for a, b in zip(old, new, strict=True))
     weight = share * (1 - share) * problem.dt * np.linalg.inv(problem.model.diffusion_cov)
@@ -90,18 +94,23 @@ def mix(problem: Problem, old: Sites, new: Sites, share: float) -> Sites:
 
 def _backward(shared: Any, future: Any, F: Any, c: Any, L: Any, h: Any) -> Any:
     """One step of :eq:`eq-backward`. The future costs x'Px / 2 - p'x."""
-    (Sigma, dt), (P, p) = shared, future
-    M, G = jnp.linalg.inv(jnp.eye(len(p)) + dt * Sigma @ P), jnp.eye(len(p)) + dt * F
-    B, C = M @ G, dt * M @ Sigma
+    Sigma, dt = shared
+    P, p = future
+    M = jnp.linalg.inv(jnp.eye(len(p)) + dt * Sigma @ P)
+    G = jnp.eye(len(p)) + dt * F
+    B = M @ G
+    C = dt * M @ Sigma
     step = M @ (Sigma @ P - F), M @ (c + Sigma @ p), (C + C.T) / 2
     P, p = G.T @ P @ B + L, B.T @ (p - dt * P @ c) + h
     future = (P + P.T) / 2, p
     return future, (*step, *future)
 
 
-def chain_of(problem: Problem, sites: Sites) -> Chain:
+def chain_of(problem: Observed, sites: Sites) -> Chain:
     """The best chain for the sites and the rows."""
-    model, J, j = problem.model, problem.J / problem.temperature, problem.j / problem.temperature
+    model = problem.model
+    J = problem.J / problem.temperature
+    j = problem.j / problem.temperature
     shared = model.diffusion_cov, problem.dt
     columns = sites.F, sites.c, sites.L + J[:-1], sites.h + j[:-1]
     A, b, C, P, p = over_steps(_backward, shared, *columns, carry=(J[-1], j[-1]), reverse=True)

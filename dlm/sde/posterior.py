@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlm import _arguments, bounds
-from dlm._public import public
+from dlm import bounds
+from dlm._core import arguments
+from dlm._core.public import public
 from dlm.sde import inputs
 
 
@@ -68,7 +69,8 @@ class Posterior:
 
     def predict_latent(self, times: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of :math:`Hx` at each time, without the noise of y."""
-        steps, H = inputs.nearest(self.times, times), self.observation_matrix
+        steps = inputs.nearest(self.times, times)
+        H = self.observation_matrix
         return self.mean[steps] @ H.T, H @ self.cov[steps] @ H.T
 
     def log_predictive(self, times: ArrayLike, y: ArrayLike) -> np.ndarray:
@@ -87,9 +89,10 @@ class Posterior:
 
     def sample(self, n_paths: int = 1, *, random_state: Any = None) -> np.ndarray:
         """Draw paths. The axes are the path, the grid point and the coordinate."""
-        rng, dt = np.random.default_rng(_arguments.seed(random_state)), inputs.spacing(self.times)
+        rng = np.random.default_rng(arguments.seed(random_state))
+        dt = inputs.spacing(self.times)
         points, dimension = self.mean.shape
-        x = rng.standard_normal((points, _arguments.integer("n_paths", n_paths), dimension))
+        x = rng.standard_normal((points, arguments.integer("n_paths", n_paths), dimension))
         x = x @ np.linalg.cholesky(np.concatenate([self.cov[:1], self.step_cov])).mT
         x[0] += self.mean[0]
         for k, (A, b) in enumerate(zip(self.A, self.b, strict=True)):

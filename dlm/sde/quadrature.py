@@ -10,7 +10,8 @@ from scipy import special
 
 from dlm.sde.compiled import BLOCK, over_steps
 
-_MOST_POINTS, _MOST_DIMENSIONS = 4096, 64
+_MOST_POINTS = 4096
+_MOST_DIMENSIONS = 64
 
 
 class Rule(NamedTuple):

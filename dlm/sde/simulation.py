@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from dlm import _arguments
+from dlm._core import arguments
 from dlm.sde import inputs
 from dlm.sde.compiled import drift_of, over_steps
 from dlm.sde.model import Model
@@ -30,9 +30,11 @@ def simulate(
     Returns the grid, the path with a row for each grid point, and y with a row for each time.
     For a given seed, the path does not depend on `times`.
     """
-    drift, grid = drift_of(model), inputs.grid(span, dt, len(model.initial_mean))
-    steps, dt = inputs.nearest(grid, times), inputs.spacing(grid)
-    rng = np.random.default_rng(_arguments.seed(random_state))
+    drift = drift_of(model)
+    grid = inputs.grid(span, dt, len(model.initial_mean))
+    steps = inputs.nearest(grid, times)
+    dt = inputs.spacing(grid)
+    rng = np.random.default_rng(arguments.seed(random_state))
 
     def normal(cov: np.ndarray, n: int) -> np.ndarray:
         return rng.standard_normal((n, len(cov))) @ np.linalg.cholesky(cov).T

@@ -8,11 +8,11 @@ from jax.tree_util import Partial
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
-from dlm import _arguments
-from dlm._estimator import one_thread
-from dlm._progress import progress_bar
+from dlm._core import arguments
+from dlm._core.progress import progress_bar
+from dlm._core.threads import one_thread
 from dlm.sde import inputs, natural, sweep
-from dlm.sde.chain import Fit, Problem, evaluate, problem_of
+from dlm.sde.chain import Observed, ScoredChain, evaluate, problem_of
 from dlm.sde.compiled import by_differences
 from dlm.sde.model import Model
 from dlm.sde.posterior import Posterior
@@ -68,8 +68,8 @@ def smooth(
         Whether to show a progress bar. None shows one for long work that someone is watching.
     """
     problem = problem_of(model, times, y, span, dt, whole=False)._replace(
-        temperature=_arguments.positive("temperature", temperature),
-        tied=_arguments.flag("tied", tied),
+        temperature=arguments.positive("temperature", temperature),
+        tied=arguments.flag("tied", tied),
     )
     if start is not None:
         start = inputs.finite("start", start)
@@ -81,9 +81,9 @@ def smooth(
     posterior = minimize(
         problem,
         start,
-        _arguments.choice("method", method, _METHODS),
-        _arguments.integer("max_iter", max_iter),
-        _arguments.positive("tol", tol),
+        arguments.choice("method", method, _METHODS),
+        arguments.integer("max_iter", max_iter),
+        arguments.positive("tol", tol),
         verbose,
     )
     if not posterior.converged:
@@ -97,7 +97,7 @@ def smooth(
 
 
 def minimize(
-    problem: Problem,
+    problem: Observed,
     start: np.ndarray | None,
     method: str,
     max_iter: int,
@@ -134,10 +134,19 @@ def minimize(
 
 
 def _descend(
-    problem: Problem, update: Any, state: Any, fit: Fit, max_iter: int, tol: float, bar: Any
-) -> tuple[Fit, list[float], bool]:
+    problem: Observed,
+    update: Any,
+    state: Any,
+    fit: ScoredChain,
+    max_iter: int,
+    tol: float,
+    bar: Any,
+) -> tuple[ScoredChain, list[float], bool]:
     """Move a share of the way to the target. Halve it after a failure, and else double it."""
-    history, share, goal, converged = [fit.objective], 1.0, None, False
+    history = [fit.objective]
+    share = 1.0
+    goal = None
+    converged = False
     while len(history) <= max_iter and share >= _LEAST_SHARE and not converged:
         if goal is None:
             if not np.isfinite(fit.d_m).all():
@@ -151,7 +160,10 @@ def _descend(
         gain = fit.objective - found.objective
         converged = abs(gain) <= share * (tol + 1e-12 * (fit.kl + abs(fit.objective)))
         if gain > 0:
-            state, fit, goal, share = trial, found, None, min(2 * share, 1.0)
+            state = trial
+            fit = found
+            goal = None
+            share = min(2 * share, 1.0)
             history.append(fit.objective)
             bar.update()
         else:
@@ -159,7 +171,7 @@ def _descend(
     return fit, history, converged
 
 
-def _inspect(problem: Problem, fit: Fit) -> None:
+def _inspect(problem: Observed, fit: ScoredChain) -> None:
     """Faults that show only once we know where the path lies."""
     if (degree := problem.model.drift_degree) is not None:
         require_degree(problem.drift, degree, problem.grid[:-1], fit.m[:-1], fit.S[:-1])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from dlm.sde.chain import Chain, Fit, Problem, apply
+from dlm.sde.chain import Chain, Observed, ScoredChain, apply
 from dlm.sde.compiled import over_steps
 
 
@@ -13,22 +13,27 @@ def _backward(_: None, later: Any, B: Any, d_m: Any, d_S: Any) -> Any:
     return now, now
 
 
-def multipliers(problem: Problem, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+def multipliers(problem: Observed, fit: ScoredChain) -> tuple[np.ndarray, np.ndarray]:
     """The derivatives of the cost from each grid point on, in its mean and in its covariance."""
-    A, b, dt = fit.chain.A, fit.chain.b, problem.dt
+    A = fit.chain.A
+    b = fit.chain.b
+    dt = problem.dt
     d_m = (apply(problem.J, fit.m) - problem.j) / problem.temperature
     d_S = problem.J / (2 * problem.temperature)
     left = (fit.F + A).mT @ np.linalg.inv(problem.model.diffusion_cov)
     d_m[:-1] += dt * (fit.d_m + apply(left, apply(fit.F + A, fit.m[:-1]) + fit.c - b))
     d_S[:-1] += dt * (fit.d_S + left @ (fit.F + A) / 2)
-    B, last = np.eye(A.shape[1]) - A * dt, (d_m[-1], d_S[-1])
+    B = np.eye(A.shape[1]) - A * dt
+    last = (d_m[-1], d_S[-1])
     lam, Psi = over_steps(_backward, None, B, d_m[:-1], d_S[:-1], carry=last, reverse=True)
     return np.concatenate([lam, d_m[-1:]]), np.concatenate([Psi, d_S[-1:]])
 
 
-def target(problem: Problem, fit: Fit) -> Chain:
+def target(problem: Observed, fit: ScoredChain) -> Chain:
     """The right sides of the conditions for a minimum, :eq:`eq-sweep`."""
-    model, old, Sigma = problem.model, fit.chain, problem.model.diffusion_cov
+    model = problem.model
+    old = fit.chain
+    Sigma = problem.model.diffusion_cov
     lam, Psi = multipliers(problem, fit)
     A = 2 * Sigma @ Psi[1:] @ (np.eye(len(Sigma)) - old.A * problem.dt) - fit.F
     b = apply(fit.F + A, fit.m[:-1]) + fit.c - lam[1:] @ Sigma
@@ -38,7 +43,7 @@ def target(problem: Problem, fit: Fit) -> Chain:
     return Chain(m0, _inverse(prior + 2 * Psi[0]), A, b, C)
 
 
-def mix(problem: Problem, old: Chain, new: Chain, share: float) -> Chain:
+def mix(problem: Observed, old: Chain, new: Chain, share: float) -> Chain:
     """A damped step. Covariances move by their inverses, as the target's may be indefinite."""
 
     def mean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -51,7 +56,7 @@ def mix(problem: Problem, old: Chain, new: Chain, share: float) -> Chain:
     return Chain(*start, mean(old.A, new.A), mean(old.b, new.b), harmonic(old.C, new.C))
 
 
-def chain_of(problem: Problem, state: Chain) -> Chain:
+def chain_of(problem: Observed, state: Chain) -> Chain:
     return state
 
 

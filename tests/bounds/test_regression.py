@@ -7,7 +7,7 @@ from scipy import stats
 
 import dlm
 from dlm import bounds, kernels
-from dlm.gp.sparse import gaussian_kl
+from dlm.gp.state import gaussian_kl
 
 
 def close(value):

@@ -88,11 +88,12 @@ def test_a_seed_is_drawn_and_repeats_the_whole_run():
 
 
 @pytest.mark.parametrize("loss", ["zero_one", "brier", "log"])
-def test_one_vs_rest_is_certified_on_three_classes(loss):
+@pytest.mark.parametrize("wrap", [OneVsRestClassifier, lambda model: model])
+def test_three_classes_are_certified(wrap, loss):
     rng = np.random.default_rng(0)
     y = rng.integers(3, size=5400)
     X, y = 2.5 * np.eye(3)[y] + rng.normal(size=(5400, 3)), np.array(["a", "b", "c"])[y]
-    model = OneVsRestClassifier(small(SparseGPClassifier))
+    model = wrap(small(SparseGPClassifier))
     cert = dlm.certify(model, X[:400], y[:400], loss=loss, delta=0.001, random_state=0)
     p, truth = cert.model.predict_proba(X[400:]), pd.get_dummies(y[400:]).to_numpy()
     fresh = {
@@ -101,8 +102,6 @@ def test_one_vs_rest_is_certified_on_three_classes(loss):
         "log": log_loss(y[400:], p),
     }
     assert fresh[loss] < cert.bound < cert.loss_range[1] / 4
-    with pytest.raises(ValueError, match="OneVsRestClassifier"):
-        dlm.certify(SparseGPClassifier(), X, y, loss=loss)
 
 
 def test_the_log_loss_certified_is_that_of_the_returned_model():

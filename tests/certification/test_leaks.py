@@ -21,6 +21,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import dlm
 from dlm import MaxEntClassifier, SparseGPClassifier
+from dlm._core import arrays
 
 X, y = sample(SparseGPClassifier, 100)
 both_methods = pytest.mark.parametrize("method", ["holdout", "pac_bayes"])
@@ -55,7 +56,7 @@ def plus_one_in_place(rows):
 )
 def test_a_step_that_works_in_place_changes_nothing(form, step, method):
     def on_a_copy(function):
-        return FunctionTransformer(lambda rows: function(dlm._arrays.copied(rows)))
+        return FunctionTransformer(lambda rows: function(arrays.copied(rows)))
 
     rows, careful = form(5 * X + 3), copy.deepcopy(step)
     if isinstance(step, FunctionTransformer):

@@ -23,15 +23,17 @@ def test_claims_are_complete_records():
     assert len({claim.name for claim in CLAIMS}) == len(CLAIMS)
     for claim in CLAIMS:
         assert claim.status in STATUSES
-        assert bool(claim.source) == bool(claim.results)
-        assert bool(claim.problem and claim.mistake) == (claim in CHECKED)
+        assert bool(claim.source.key) == bool(claim.source.results)
+        assert bool(claim.problem and claim.wrong[0]) == (claim in CHECKED)
         assert not claim.function or callable(pkgutil.resolve_name(claim.function))
 
 
 def test_every_numbered_result_of_the_paper_is_checked():
     numbered = {"Theorem 1", "Corollary 2", "Corollary 3"}
     numbered |= {f"Lemma {k}" for k in range(1, 5)} | {f"eq {k}" for k in range(1, 34)}
-    assert numbered <= {r for claim in CHECKED if claim.source == PAPER for r in claim.results}
+    assert numbered <= {
+        r for claim in CHECKED if claim.source.key == PAPER for r in claim.source.results
+    }
 
 
 SLIDES_WITH_RESULTS = """Luckiness definitions
@@ -62,10 +64,12 @@ Final result"""
 
 
 def test_every_slide_of_the_talk_has_a_row():
-    checked = {r for claim in CHECKED if claim.source == TALK for r in claim.results}
+    checked = {r for claim in CHECKED if claim.source.key == TALK for r in claim.source.results}
     assert set(SLIDES_WITH_RESULTS.splitlines()) <= checked
     reports = {"Example", "Results", "GP Experimental Results", "Small scale experiment"}
-    assert reports <= {r for claim in CLAIMS if claim.source == TALK for r in claim.results}
+    assert reports <= {
+        r for claim in CLAIMS if claim.source.key == TALK for r in claim.source.results
+    }
 
 
 def test_the_ledger_reports_a_chapter():

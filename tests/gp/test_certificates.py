@@ -2,27 +2,38 @@
 
 import numpy as np
 import pytest
+from gp_states import parameters, setting
 from samples import ESTIMATORS, sample, small
 from scipy import integrate, special, stats
 
 import dlm
 from dlm import SparseGPClassifier, SparseGPPoissonRegressor, SparseGPRegressor, checks
-from dlm.gp import bernoulli, poisson, sparse
-from dlm.gp.coordinates import Coordinates
-from dlm.gp.gibbs import Bound, GibbsLoss
-from dlm.gp.gradient import Problem, loss_and_gradient
-from dlm.gp.likelihoods import Gaussian
+from dlm.gp.gibbs import Bound, mean_gibbs_loss
+from dlm.gp.sparse.coordinates import Coordinates
+from dlm.gp.sparse.objective import Objective, loss_and_gradient
+from dlm.gp.state import Anchor, divergence, gaussian_kl
+from dlm.likelihoods import bernoulli, poisson
+from dlm.likelihoods.gaussian import Gaussian
+from dlm.likelihoods.negative_binomial import NegativeBinomial
+from dlm.likelihoods.student_t import StudentT
 from dlm.losses import Absolute, Brier, Log, Miss, Pinball, Squared, ZeroOne
 
 POINT_LOSSES = [Miss(0.7), Squared(2), Absolute(1.5), Pinball(0.8, cap=0.6)]
 CASES = [
     *((loss, Gaussian(), 0.4, lambda f, loss=loss: loss(0.4, f)) for loss in POINT_LOSSES),
-    (Log(0.01, 2), Gaussian(), 0.4, lambda f: Log(0.01, 2)(stats.norm.logpdf(0.4, f, 0.1**0.5))),
+    (Log(0.01, 2), Gaussian(0.1), 0.4, lambda f: Log(0.01, 2)(stats.norm.logpdf(0.4, f, 0.1**0.5))),
     (ZeroOne(), bernoulli.Probit(), -1, lambda f: f > 0),
     (Brier(), bernoulli.Probit(), -1, lambda f: special.ndtr(f) ** 2),
     (Log(), bernoulli.Logit(), 1, lambda f: Log()(special.log_expit(f))),
     (Log(), poisson.PoissonExp(), 3, lambda f: Log()(stats.poisson.logpmf(3, np.exp(f)))),
     (Log(), poisson.PoissonSoftplus(), 0, lambda f: Log()(-np.logaddexp(0, f))),
+    (Log(0.01, 1), StudentT(0.09, 0.5), 0.4, lambda f: Log()(stats.t.logpdf(0.4, 2, f, 0.3))),
+    (
+        Log(),
+        NegativeBinomial(poisson.PoissonExp(), 0.5),
+        3,
+        lambda f: Log()(stats.nbinom.logpmf(3, 2, 2 / (2 + np.exp(f)))),
+    ),
 ]
 
 
@@ -38,42 +49,42 @@ def test_gibbs_losses_against_a_fine_sum(loss, likelihood, y, at, mean, var):
     value, d_mean, d_var = integrate.trapezoid(
         weighted * np.array([z**0, z / var**0.5, (z * z - 1) / (2 * var)]), z
     )
-    gibbs, row = GibbsLoss(loss, likelihood, 0.1), np.array([[y], [mean], [var]], dtype=float)
-    np.testing.assert_allclose(np.ravel(gibbs.terms(*row)[:3]), [value, d_mean, d_var], atol=5e-3)
+    row = np.array([[y], [mean], [var]], dtype=float)
+    np.testing.assert_allclose(
+        np.ravel(loss._gibbs_terms(likelihood, *row)[:3]), [value, d_mean, d_var], atol=5e-3
+    )
     slack = 0.01 if isinstance(loss, Log | Brier) else 2e-5
-    assert value - 2e-5 <= gibbs.upper(*row) <= value + slack
+    assert value - 2e-5 <= mean_gibbs_loss(loss, likelihood, *row) <= value + slack
 
 
 def test_the_upper_sum_is_safe_for_a_likelihood_narrower_than_its_cells():
-    gibbs = GibbsLoss(Log(0.01, 1), Gaussian(), 1e-10)
-    found = gibbs.upper(np.array([0.123]), np.zeros(1), np.ones(1))
+    found = mean_gibbs_loss(
+        Log(0.01, 1), Gaussian(1e-10), np.array([0.123]), np.zeros(1), np.ones(1)
+    )
     assert np.log(100) - 1e-3 < found <= np.log(100) + 1e-12
 
 
 @pytest.mark.parametrize("anchored", [False, True])
 def test_the_gradient_of_the_bound(anchored):
-    rng, (X, y) = np.random.default_rng(0), sample(SparseGPRegressor)
-
-    def random_parameters():
-        factor = np.triu(0.2 * rng.normal(size=(4, 4))) + np.eye(4)
-        return sparse.Parameters(rng.normal(size=4), factor, X[:4], np.ones(2), 1.3, 0.2, 0.3)
-
-    p, prior = random_parameters(), random_parameters()
-    anchor = sparse.Anchor.at(prior) if anchored else None
-    bound = Bound(GibbsLoss(Absolute(2), Gaussian(), 0.3, 1.7), 800, 5.0)
-    problem = Problem("rbf", bound.gibbs.terms, 0.0, True, anchor, bound.with_slopes)
-    space = Coordinates(4, 2)
-    step = sparse.Parameters(*(rng.normal(size=np.shape(part)) for part in p))
-    step = 1e-6 * space._join(step._replace(q_factor=np.triu(step.q_factor)))
-    up, down = (space.decode(space.encode(p) + sign * step) for sign in (1, -1))
-    change = loss_and_gradient(problem, up, X, y)[0] - loss_and_gradient(problem, down, X, y)[0]
-    gradient = space.chain(p, loss_and_gradient(problem, p, X, y)[1])
+    rng, (state, rows) = np.random.default_rng(0), setting("gaussian", 80)
+    other = np.triu(rng.normal(0, 0.2, (1, 4, 4))) + np.eye(4)
+    prior = state._replace(q_mean=rng.normal(size=(1, 4)), q_factor=other)
+    anchor = Anchor.at(prior) if anchored else None
+    combine = Bound((0, 2), 800, 5.0).with_slopes
+    objective = Objective("rbf", Absolute(2)._gibbs_terms, 0.0, anchor=anchor, combine=combine)
+    space = Coordinates(state)
+    step = space._split(1e-6 * rng.normal(size=len(space.encode(state))))
+    step = space._join(step._replace(q_factor=np.triu(step.q_factor)))
+    up, down = (space.decode(space.encode(state) + sign * step) for sign in (1, -1))
+    change = loss_and_gradient(objective, up, rows)[0] - loss_and_gradient(objective, down, rows)[0]
+    gradient = space.chain(state, loss_and_gradient(objective, state, rows)[1])
     assert gradient @ step == pytest.approx(change / 2, rel=1e-5)
 
+    p, prior = parameters(state), parameters(prior)
     S, S0 = p.q_factor.T @ p.q_factor, prior.q_factor.T @ prior.q_factor if anchored else np.eye(4)
     shift, ratio = p.q_mean - anchored * prior.q_mean, np.linalg.solve(S0, S)
     kl = np.trace(ratio) - 4 - np.log(np.linalg.det(ratio)) + shift @ np.linalg.solve(S0, shift)
-    assert sparse.divergence(p, anchor)[0] == pytest.approx(kl / 2)
+    assert divergence(state, anchor)[0] == pytest.approx(kl / 2)
 
 
 @pytest.mark.parametrize("objective", ["elbo", "dlm", "bound"])
@@ -92,7 +103,7 @@ def test_a_prior_from_a_split_ignores_the_counted_rows(estimator, objective):
     for name in ("inducing_inputs_", "lengthscale_", "kernel_variance_", "prior_mean_"):
         np.testing.assert_allclose(getattr(fit, name), getattr(prior, name), rtol=1e-12)
     assert getattr(fit, "noise_variance_", 0) == pytest.approx(getattr(prior, "noise_variance_", 0))
-    kl = sparse.divergence(fit._parameters(), sparse.Anchor.at(prior._parameters()))[0]
+    kl = divergence(fit._state(), Anchor.at(prior._state()))[0]
     assert 0 < fit.kl_ == pytest.approx(kl)
 
 
@@ -109,7 +120,7 @@ def test_with_no_split_every_setting_is_on_a_fixed_grid_and_paid_for(estimator, 
     np.testing.assert_allclose(steps, steps.round(), atol=1e-9)
     charge = (3 + ard) * np.log(97) + density * np.log(1201)
     assert cert.terms["Choice of the prior, in nats"] == pytest.approx(charge)
-    assert cert.terms["KL, in nats"] == sparse.gaussian_kl(fit.q_mean_, fit.q_factor_)
+    assert cert.terms["KL, in nats"] == gaussian_kl(fit.q_mean_, fit.q_factor_)
 
 
 @pytest.mark.parametrize("estimator", ESTIMATORS)
@@ -207,7 +218,7 @@ def test_coverage_with_the_kernel_learned_each_time(model, train_size):
 @pytest.mark.parametrize("loss", POINT_LOSSES[1:], ids=repr)
 def test_a_cap_in_the_wrong_units_is_always_paid(loss, sd):
     y = sd * np.random.default_rng(0).normal(size=50)
-    found = GibbsLoss(loss, Gaussian(), 1).terms(y, 0 * y, np.full(50, sd**2)).value
+    found = loss._gibbs_terms(Gaussian(), y, 0 * y, np.full(50, sd**2)).value
     np.testing.assert_allclose(found, loss.cap, rtol=3 / sd + 1e-14)
 
 

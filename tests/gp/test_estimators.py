@@ -12,12 +12,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dlm
 from dlm import SparseGPClassifier, SparseGPPoissonRegressor, SparseGPRegressor
-from dlm.gp import reference, training
+from dlm.gp import reference
+from dlm.gp.sparse import plan
 
 FIXED = {"learn_kernel": False, "learn_mean": False, "learn_inducing": False}
 
 
-@pytest.mark.filterwarnings("ignore:y holds fractions")
+@pytest.mark.filterwarnings("ignore:y holds fractions", "ignore:With .* rows for 30 inputs")
 @parametrize_with_checks([estimator(n_inducing=10, max_iter=25) for estimator in ESTIMATORS])
 def test_scikit_learn_conformance(estimator, check):
     check(estimator)
@@ -124,7 +125,7 @@ def test_a_larger_beta_gives_a_smaller_kl():
 
 
 def test_the_schedule_is_as_documented():
-    assert [training.dlm_budget(n, n, 300) for n in (500, 2000, 6150, 40_000)] == [
+    assert [plan.dlm_budget(n, 1, 300) for n in (500, 2000, 6150, 40_000)] == [
         5,
         29,
         240,

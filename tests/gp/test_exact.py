@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 from samples import sample
@@ -8,9 +10,10 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import dlm
 from dlm import ExactGPRegressor, bounds, kernels
-from dlm.gp import exact, exact_training
-from dlm.gp.gibbs import Bound, GibbsLoss
-from dlm.gp.likelihoods import Gaussian
+from dlm.gp.exact import posterior as exact
+from dlm.gp.exact import training as exact_training
+from dlm.gp.gibbs import Bound
+from dlm.likelihoods.gaussian import Gaussian
 from dlm.losses import Log, Miss, Pinball
 
 X, y = sample(dlm.SparseGPRegressor, 40)
@@ -61,7 +64,8 @@ def test_gradients_equal_finite_differences(kernel, loss):
     def objective(K, noise):
         if loss is None:
             return exact.evidence_loss(K, y, noise)
-        return exact.regression_bound(Bound(GibbsLoss(loss, Gaussian(), 0.1), 40, 3), K, y, noise)
+        bound = Bound(loss._gibbs_range(Gaussian(0.1)), 40, 3)
+        return exact.regression_bound(bound, partial(loss._gibbs_terms, Gaussian(0.1)), K, y, noise)
 
     def evaluate(x):
         return exact_training.value_and_gradient(objective, kernel, X, x)
@@ -83,7 +87,7 @@ def test_the_gradient_in_the_noise_alone_equals_a_finite_difference():
 
 
 def test_a_noise_that_has_reached_its_floor_can_start_another_stage():
-    settings = exact.Settings(np.ones(2), 1.0, exact_training.LEAST_NOISE)
+    settings = exact.Hyperparameters(np.ones(2), 1.0, exact_training.LEAST_PARAMETER)
     x = exact_training.encode(settings)
     assert np.isfinite(x).all()
     assert exact_training.decode(x).noise == pytest.approx(settings.noise, rel=1e-12)
@@ -118,16 +122,19 @@ def test_the_certificate_from_dense_gaussians(settings, n_prior):
 
 def test_the_free_posterior_is_the_best_gaussian():
     K, target = kernels.gram("rbf", X[:4], X[:4]), y[:4]
-    bound, root = Bound(GibbsLoss(Miss(0.8), Gaussian(), 1.0), 200, 3), np.linalg.cholesky(K)
+    bound, root = Bound((0, 1), 200, 3), np.linalg.cholesky(K)
+    gibbs = partial(Miss(0.8)._gibbs_terms, Gaussian())
 
     def of_whitened(x):
         C = np.triu(x[4:].reshape(4, 4))
-        loss = bound.gibbs.terms(target, root @ x[:4], np.sum((root @ C.T) ** 2, axis=1)).value
+        loss = gibbs(target, root @ x[:4], np.sum((root @ C.T) ** 2, axis=1)).value
         kl = (x[:4] @ x[:4] + np.sum(C**2) - 4) / 2 - np.log(np.abs(np.diag(C))).sum()
         return bound.with_slopes(loss.mean(), kl)[0]
 
     direct = optimize.minimize(of_whitened, np.append(np.linalg.solve(root, target), np.eye(4) / 3))
-    found = exact.free_form(bound, root, target, exact.Sites.of(target, 0.3), 100, lambda: None)
+    found = exact.free_form(
+        bound, gibbs, root, target, exact.Sites.of(target, 0.3), 100, lambda: None
+    )
     assert found[1] == pytest.approx(direct.fun, abs=1e-4)
     assert found[3]
 

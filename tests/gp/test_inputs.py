@@ -158,7 +158,6 @@ def test_dates_sparse_matrices_and_reordered_columns_are_refused():
         (SparseGPClassifier, ["a", "b", None], "y is missing"),
         (SparseGPClassifier, pd.Series(["a", 1, 1]), "mixes text"),
         (SparseGPClassifier, ["a", "a", "a"], "only one class, 'a'"),
-        (SparseGPClassifier, ["a", "b", "c"], "OneVsRestClassifier"),
         (SparseGPClassifier, [0.1, 0.2, 0.3], "continuous.*SparseGPRegressor"),
     ],
 )

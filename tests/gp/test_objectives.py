@@ -8,10 +8,12 @@ from samples import sample, small
 from scipy import stats
 
 from dlm import SparseGPClassifier, SparseGPPoissonRegressor, SparseGPRegressor
-from dlm.gp import bernoulli, likelihoods, objectives, poisson, reference
+from dlm.gp import reference
+from dlm.likelihoods import bernoulli, poisson
+from dlm.likelihoods.gaussian import Gaussian
 from dlm.losses import Absolute, Brier, Log, Pinball, Squared
 
-LIKELIHOODS = {"gaussian": likelihoods.Gaussian(), **bernoulli.LINKS, **poisson.LINKS}
+LIKELIHOODS = {"gaussian": Gaussian(0.3), **bernoulli.LINKS, **poisson.LINKS}
 
 
 def plainly(name, loss, y, mean, var, noise):
@@ -43,10 +45,10 @@ def test_row_losses_equal_autodiff(x64, name, loss):
     rng = np.random.default_rng(0)
     y = rng.choice([-1.0, 1.0] if name in bernoulli.LINKS else [0.0, 1, 3], 12)
     row = rng.normal(size=12), rng.uniform(0.1, 1.5, 12), 0.3
-    terms = objectives.direct_loss(LIKELIHOODS[name], loss)(y, *row)
+    terms = loss._terms(LIKELIHOODS[name], y, *row[:2])
     np.testing.assert_allclose(terms.value, plainly(name, loss, y, *row), atol=1e-7)
     slopes = jax.grad(lambda row: plainly(name, loss, y, *row).sum())(row)
-    for ours, theirs in zip((*terms[1:3], np.sum(terms.d_noise)), slopes, strict=True):
+    for ours, theirs in zip((*terms[1:3], np.sum(terms.d_learned)), slopes, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 

@@ -149,7 +149,7 @@ def test_the_number_of_dual_steps_does_not_grow_with_the_rows():
 @pytest.mark.parametrize("T", [1, 3, 81, 19_683])
 def test_gradients_match_finite_differences(T):
     rows, v = signed(*table("glass")), np.random.default_rng(0).normal(size=10) / np.sqrt(T)
-    problem, h = maxent_direct.Problem(rows, T, 5.0).evaluate, 1e-5 / np.sqrt(T)
+    problem, h = maxent_direct.VoteBound(rows, T, 5.0).evaluate, 1e-5 / np.sqrt(T)
     slopes = [(problem(v + e)[0] - problem(v - e)[0]) / (2 * h) for e in h * np.eye(10)]
     np.testing.assert_allclose(problem(v)[1], slopes, rtol=1e-4, atol=1e-7)
     assert np.isfinite(vote_slope(np.array([-1.0, 1.0, 1 + 1e-15]), T)).all()
@@ -192,7 +192,7 @@ def test_the_logistic_start_escapes_the_constant_classifier():
     X = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
     y = X.sum(axis=1) > 1.4
     rows, model = signed(X, y), dlm.MaxEntClassifier(n_votes=729).fit(X, y)
-    problem = maxent_direct.Problem(rows, 729, np.log(2 * np.sqrt(2000) / 0.05))
+    problem = maxent_direct.VoteBound(rows, 729, np.log(2 * np.sqrt(2000) / 0.05))
     stuck = maxent_direct.descend(problem, np.zeros(4), tol=1e-7, budget=500)
     assert ((rows @ maxent_dual.tilt(stuck.x).weights > 0) == ~y).all()
     assert model.objective_ < stuck.value - 0.005

@@ -8,28 +8,37 @@ from dlm.checks.harness import Verdict
 STATUSES = "holds", "holds under a condition", "sharpened", "corrected", "unproved", "remark"
 
 
+PAPER = "sheth2020"
+TALK = "shawetaylor2010"
+
+
+class Source(NamedTuple):
+    key: str = ""  # in the bibliography; empty for the book's own results
+    results: tuple[str, ...] = ()  # the source's own numbers or slides, such as "eq 13"
+
+
 class Claim(NamedTuple):
     """One row of the ledger. A remark has no check; every other claim has all fields."""
 
-    name: str  # unique; by convention the label of the book's theorem, where there is one
+    name: str  # unique
     label: str  # the theorem, or for a remark the section, that states it in the book
-    status: str  # one of STATUSES: the verdict on the source's statement
     note: str  # a sentence of Markdown that explains the status
-    source: str = ""  # the bibliography key of the source; empty for the book's own results
-    results: tuple[str, ...] = ()  # the source's own numbers, such as "eq 13"
+    status: str = "holds"  # one of STATUSES: the verdict on the source's statement
+    source: Source = Source()
     function: str = ""  # the public function that computes it, if any
     problem: str = ""  # what the check runs on
-    check: Callable[[Any], Verdict] | None = None  # takes `right` or `wrong`
+    check: Callable[[Any], Verdict] | None = None  # takes the right variant, or the wrong one
     right: Any = None
-    wrong: Any = None
-    mistake: str = ""  # what is wrong with `wrong`
+    wrong: tuple[str, Any] = ("", None)  # a mistake in words, and the variant that makes it
 
 
-PAPER, TALK = "sheth2020", "shawetaylor2010"
+def paper(*results: int | str) -> Source:
+    """A number stands for that equation."""
+    return Source(PAPER, tuple(r if isinstance(r, str) else f"eq {r}" for r in results))
 
 
-def eqs(*numbers: int) -> tuple[str, ...]:
-    return tuple(f"eq {number}" for number in numbers)
+def talk(*slides: str) -> Source:
+    return Source(TALK, slides)
 
 
 def least_form(bound: Callable[..., float], **settings: Any) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from dlm import bounds, losses
-from dlm.checks._claims.claim import PAPER, Claim, eqs, least_form
+from dlm.checks._claims.claim import Claim, least_form, paper
 from dlm.checks.harness import Verdict, at_most, coverage, equal
 from dlm.checks.problems import CoinProblem
 
@@ -50,7 +50,9 @@ def _mean_excess(power: float) -> Verdict:
 
 def _bounded_differences(rate: float) -> Verdict:
     """The number of heads in 100 tosses, and its distance from 50, move by 1 with a toss."""
-    heads, values, limits = np.arange(101), [], []
+    heads = np.arange(101)
+    values = []
+    limits = []
     p = stats.binom.pmf(heads, 100, 0.5)
     for g in (heads, np.abs(heads - 50)):
         levels = np.unique(g[g > p @ g + 0.5])
@@ -61,7 +63,9 @@ def _bounded_differences(rate: float) -> Verdict:
 
 def _symmetrization(factor: float) -> Verdict:
     """All 0/1 functions on a million points, 200 rows. The largest gap is the unseen mass."""
-    points, n, hits = 10**6, 200, np.arange(8)
+    points = 10**6
+    n = 200
+    hits = np.arange(8)
     positive_part = [
         stats.binom(k, 0.5).expect(lambda h, k=k: (2 * h - k).clip(0)) for k in hits[1:]
     ]
@@ -73,7 +77,8 @@ def _symmetrization(factor: float) -> Verdict:
 
 
 def _contraction(slope: float) -> Verdict:
-    signs, rng = np.array(list(itertools.product([-1, 1], repeat=8))), np.random.default_rng(0)
+    signs = np.array(list(itertools.product([-1, 1], repeat=8)))
+    rng = np.random.default_rng(0)
     classes = [top * rng.uniform(size=(8, 6)) for top in np.geomspace(1e-3, 1, 30)]
     after = [(signs @ losses.Log(0.1)(np.log(p))).max(axis=1).mean() for p in classes]
     return at_most(after, [slope * (signs @ p).max(axis=1).mean() for p in classes], "complexity")
@@ -91,19 +96,23 @@ def tilted(prior: float, budget: float) -> float:
 
 def _linear_term(pays_for_ball: bool) -> Verdict:
     """w is uniform on {0, 1}^100 and p_i = w_i. The best q tilts each coin by t."""
-    t, lam = tilted(0.5, 2 / 100) - 0.5, np.geomspace(0.1, 1000, 200)
+    t = tilted(0.5, 2 / 100) - 0.5
+    lam = np.geomspace(0.1, 1000, 200)
     return at_most(t, (2 * pays_for_ball + lam**2 / (2 * 100)) / lam, "complexity")
 
 
 def _best_lambda(formula: Callable[[float, int, float], float]) -> Verdict:
-    A, n, P = 2.0, 100, 0.4
+    A = 2.0
+    n = 100
+    P = 0.4
     found = optimize.minimize_scalar(lambda lam: A / lam + lam * P**2 / (2 * n), bounds=(1, 500))
     return equal(found.x, formula(A, n, P), 1e-3)
 
 
 def _cube_complexity(share: float) -> Verdict:
     """The same cube through the smoothed log, which alpha = 0.999 makes nearly linear."""
-    t, loss = tilted(0.5, 2 / 100) - 0.5, losses.Log(0.999)
+    t = tilted(0.5, 2 / 100) - 0.5
+    loss = losses.Log(0.999)
     reached = (loss(np.log(0.5 - t)) - loss(np.log(0.5 + t))) / 2
     limit = least_form(bounds.kl_ball_rademacher, kl=2, n=100, alpha=0.999)
     return at_most(reached, share * limit, "complexity")
@@ -126,7 +135,8 @@ def _best_in_ball(gain: Array, sizes: Array, kl: Array, radius: float) -> Array:
 
     The choice maximizes gain - multiplier * KL. Bisection ends on the feasible side.
     """
-    low, high = 1e-14, 1e3
+    low = 1e-14
+    high = 1e3
     for _ in range(30):
         middle = math.sqrt(low * high)
         inside = sizes @ kl[np.argmax(gain - middle * kl, axis=1)] <= radius
@@ -179,192 +189,163 @@ CLAIMS = [
     Claim(
         name="Rounding to a grid",
         label="thm-cover",
-        status="holds",
         note=r"Equality can occur, so the printed $<$ is a typo for $\le$.",
-        source=PAPER,
-        results=eqs(5, 6),
+        source=paper(5, 6),
         problem="the coin problem on a grid of 125 points",
         check=_rounding,
         right=1 / 5,
-        wrong=0.99 / 5,
-        mistake="0.99 of the bound",
+        wrong=("0.99 of the bound", 0.99 / 5),
     ),
     Claim(
         name="ERM by a cover",
         label="thm-cover",
         status="sharpened",
         note=r"$2 L \rho$ suffices, and the competitor needs no union bound.",
-        source=PAPER,
-        results=eqs(8),
+        source=paper(8),
         function="dlm.bounds.cover_excess",
         problem=_EXACTLY,
         check=_excess_quantile,
         right=lambda coins: bounds.cover_excess(delta=0.05, **_box(coins)),
-        wrong=lambda coins: 2 / 1000,
-        mistake="a fine grid, with no term for chance",
+        wrong=("a fine grid, with no term for chance", lambda coins: 2 / 1000),
     ),
     Claim(
         name="The published grid",
         label="cor-cover",
         status="sharpened",
         note=r"It holds when $\rho \le 2B$. The best grid gives $\sqrt d$ in place of $d$.",
-        source=PAPER,
-        results=eqs(9),
+        source=paper(9),
         function="dlm.bounds.cover_excess",
         problem=_EXACTLY,
         check=_excess_quantile,
         right=lambda c: bounds.cover_excess(delta=0.05, form="published", **_box(c)),
-        wrong=lambda c: bounds.cover_excess(delta=0.05, form="published", **_box(c)) / c.n**0.5,
-        mistake="a rate of 1/n",
+        wrong=(
+            "a rate of 1/n",
+            lambda c: bounds.cover_excess(delta=0.05, form="published", **_box(c)) / c.n**0.5,
+        ),
     ),
     Claim(
         name="No jitter needed",
         label="thm-cover-mean",
-        status="holds",
         note="Plain ERM has a bound in expectation of the same order.",
-        source=PAPER,
-        results=("Footnote 2",),
+        source=paper("Footnote 2"),
         function="dlm.bounds.cover_expected_excess",
         problem=_EXACTLY,
         check=_mean_excess,
         right=0,
-        wrong=0.5,
-        mistake="a rate of 1/n",
+        wrong=("a rate of 1/n", 0.5),
     ),
     Claim(
         name="Bounded differences",
         label="lem-mcdiarmid",
-        status="holds",
         note="A classical inequality.",
         problem="two functions of 100 coin tosses, exactly",
         check=_bounded_differences,
         right=2,
-        wrong=3,
-        mistake="3 in place of 2",
+        wrong=("3 in place of 2", 3),
     ),
     Claim(
         name="Symmetrization",
         label="thm-symmetrization",
         status="sharpened",
         note="The last term needs only the range of the loss. The factor 2 is needed in general.",
-        source=PAPER,
-        results=eqs(10),
+        source=paper(10),
         problem="all 0/1 functions on a million points, 200 samples",
         check=_symmetrization,
         right=2,
-        wrong=1,
-        mistake="no factor 2",
+        wrong=("no factor 2", 1),
     ),
     Claim(
         name="Contraction",
         label="lem-contraction",
-        status="holds",
         note="A classical lemma.",
         problem="30 random classes on 8 rows, over all signs",
         check=_contraction,
         right=9,
-        wrong=8,
-        mistake="a slope of 8 in place of 9",
+        wrong=("a slope of 8 in place of 9", 8),
     ),
     Claim(
         name="Moment of a sign",
         label="thm-ball-rademacher",
-        status="holds",
         note="It is Hoeffding's lemma for a fair sign.",
-        source=PAPER,
-        results=eqs(11),
+        source=paper(11),
         problem="100 values, exactly",
         check=_sign_moment,
         right=2,
-        wrong=2.1,
-        mistake="2.1 in place of 2",
+        wrong=("2.1 in place of 2", 2.1),
     ),
     Claim(
         name="Complexity at any lambda",
         label="thm-ball-rademacher",
         status="sharpened",
         note="Centering the likelihood divides the second term by 4.",
-        source=PAPER,
-        results=eqs(12),
+        source=paper(12),
         problem="a cube of 100 coins, exactly",
         check=_linear_term,
         right=True,
-        wrong=False,
-        mistake="no KL term",
+        wrong=("no KL term", False),
     ),
     Claim(
         name="Best lambda of eq 12",
         label="thm-ball-rademacher",
         status="corrected",
         note=r"It is $\sqrt{2An} / P$. The printed $\sqrt{2An / P}$ agrees when $P = 1$.",
-        source=PAPER,
-        results=("After eq 12",),
+        source=paper("After eq 12"),
         problem="numerical minimization",
         check=_best_lambda,
         right=lambda A, n, P: math.sqrt(2 * A * n) / P,
-        wrong=lambda A, n, P: math.sqrt(2 * A * n / P),
-        mistake="P under the root",
+        wrong=("P under the root", lambda A, n, P: math.sqrt(2 * A * n / P)),
     ),
     Claim(
         name="Complexity of a KL ball",
         label="thm-ball-rademacher",
         status="sharpened",
         note=r"True, by centering. $P$ can replace $\sqrt{P(1+P)}$.",
-        source=PAPER,
-        results=eqs(13),
+        source=paper(13),
         function="dlm.bounds.kl_ball_rademacher",
         problem="a cube of 100 coins, at the best symmetric posterior",
         check=_cube_complexity,
         right=1,
-        wrong=0.99,
-        mistake="0.99 of the bound",
+        wrong=("0.99 of the bound", 0.99),
     ),
     Claim(
         name="Deviation over a KL ball",
         label="thm-ball-deviation",
         status="sharpened",
         note="True, by a proof that needs neither symmetrization nor its factor 2.",
-        source=PAPER,
-        results=eqs(14),
+        source=paper(14),
         function="dlm.bounds.kl_ball_deviation",
         problem=_LOOKUP + ", with a nearly linear loss and P = 20",
         check=_lookup_table(0.5, 0.9999, 20, 2000, excess=False),
         right=_with_ball(1, bounds.kl_ball_deviation),
-        wrong=_with_ball(0.9, bounds.kl_ball_deviation),
-        mistake="0.9 of the first term",
+        wrong=("0.9 of the first term", _with_ball(0.9, bounds.kl_ball_deviation)),
     ),
     Claim(
         name="The series constant",
         label="thm-ball-deviation",
-        status="holds",
         note="The constant grows like the root of the loss's Lipschitz constant.",
         function="dlm.bounds.kl_ball_deviation",
         problem=_LOOKUP + ", with alpha = 0.01",
         check=_lookup_table(0.01, 0.01, 1, 200, excess=False),
         right=_with_ball(1, bounds.kl_ball_deviation),
-        wrong=_with_ball(0.5, bounds.kl_ball_deviation),
-        mistake="half of the first term",
+        wrong=("half of the first term", _with_ball(0.5, bounds.kl_ball_deviation)),
     ),
     Claim(
         name="ERM over a KL ball",
         label="cor-ball-excess",
         status="sharpened",
         note="One side of the uniform bound suffices.",
-        source=PAPER,
-        results=eqs(15),
+        source=paper(15),
         function="dlm.bounds.kl_ball_excess",
         problem=_LOOKUP,
         check=_lookup_table(0.5, 0.9, 1, 2000, excess=True),
         right=_with_ball(1, bounds.kl_ball_excess),
-        wrong=_with_ball(0.1, bounds.kl_ball_excess),
-        mistake="a tenth of the first term",
+        wrong=("a tenth of the first term", _with_ball(0.1, bounds.kl_ball_excess)),
     ),
     Claim(
         name="Structural risk minimization",
         label="sec-srm",
         status="remark",
         note="A union bound over nested balls pays for the radius that is used.",
-        source=PAPER,
-        results=("Appendix B",),
+        source=paper("Appendix B"),
     ),
 ]

@@ -8,14 +8,16 @@ from scipy import integrate, stats
 
 from dlm import bounds, kernels, losses
 from dlm.certification import certify
-from dlm.checks._claims.claim import TALK, Claim
+from dlm.checks._claims.claim import Claim, talk
 from dlm.checks.harness import Verdict, at_most, coverage, equal
-from dlm.gp import exact, sparse
-from dlm.gp.exact_estimator import ExactGPRegressor
-from dlm.gp.gibbs import Bound, GibbsLoss
-from dlm.gp.likelihoods import Gaussian
+from dlm.gp import state
+from dlm.gp.exact import posterior as exact
+from dlm.gp.exact.estimator import ExactGPRegressor
+from dlm.gp.gibbs import Bound
+from dlm.likelihoods.gaussian import Gaussian
 
-_X, _Y = np.array([[-1.5], [0], [0.8], [2]]), np.array([0.5, -0.3, 0.1, 1.2])
+_X = np.array([[-1.5], [0], [0.8], [2]])
+_Y = np.array([0.5, -0.3, 0.1, 1.2])
 _K = kernels.gram("rbf", _X, _X)
 
 
@@ -26,7 +28,8 @@ def _dense_kl(mean: np.ndarray, cov: np.ndarray, prior: np.ndarray) -> float:
 
 
 def _kl(transposed: bool) -> Verdict:
-    a, R = np.linalg.solve(_K + 0.1 * np.eye(4), _Y), np.linalg.cholesky(_K)
+    a = np.linalg.solve(_K + 0.1 * np.eye(4), _Y)
+    R = np.linalg.cholesky(_K)
     cov = _K - _K @ np.linalg.solve(_K + 0.1 * np.eye(4), _K)
     last = np.sum(((R.T if transposed else R) @ a) ** 2)
     return equal(
@@ -43,9 +46,12 @@ def _hit(extra: float) -> Verdict:
 @cache
 def _learned(seed: int) -> tuple[float, ...]:
     """A fresh sample and kernel. The inputs lie on a grid, so both true gains are finite sums."""
-    rng, grid = np.random.default_rng(seed), np.mgrid[-3:3:20j, -3:3:20j].reshape(2, -1).T
-    truth, rows = np.sin(2 * grid[:, 0]) * np.cos(2 * grid[:, 1]), rng.integers(400, size=80)
-    X, y = grid[rows], truth[rows] + 0.05 * rng.normal(size=80)
+    rng = np.random.default_rng(seed)
+    grid = np.mgrid[-3:3:20j, -3:3:20j].reshape(2, -1).T
+    truth = np.sin(2 * grid[:, 0]) * np.cos(2 * grid[:, 1])
+    rows = rng.integers(400, size=80)
+    X = grid[rows]
+    y = truth[rows] + 0.05 * rng.normal(size=80)
     model = ExactGPRegressor(lengthscale=1, noise_variance=0.01, learn_noise=False)
     miss = losses.Miss(0.3)
     cert = certify(model, X, y, loss=miss, method="pac_bayes", train_size=0, random_state=seed)
@@ -74,14 +80,16 @@ def _predictive(share: float) -> Verdict:
 
 
 def _median(factor: float) -> Verdict:
-    residual, var = np.linspace(-3, 3, 6001), np.full(6001, 0.01)
+    residual = np.linspace(-3, 3, 6001)
+    var = np.full(6001, 0.01)
     kinds = losses.Miss(1), losses.Squared(1), losses.Absolute(1), losses.Pinball(0.9, 1)
-    gibbs = [GibbsLoss(k, Gaussian(), 1).terms(residual, 0 * residual, var).value for k in kinds]
+    gibbs = [k._gibbs_terms(Gaussian(), residual, 0 * residual, var).value for k in kinds]
     return at_most([kind(residual, 0) for kind in kinds], factor * np.array(gibbs))
 
 
 def _remainder(form: str, share: float) -> Verdict:
-    residual, tolerances = np.linspace(0, 8, 801), np.geomspace(0.02, 10, 30)
+    residual = np.linspace(0, 8, 801)
+    tolerances = np.geomspace(0.02, 10, 30)
     hits = [bounds.hit_probability(residual, 0.5, tolerance=t) / (2 * t) for t in tolerances]
     excess = np.max(hits - stats.norm.pdf(residual, scale=0.5**0.5), axis=1)
     limits = [bounds.density_remainder(0.5, tolerance=t, form=form) for t in tolerances]
@@ -98,13 +106,16 @@ def _latent_density(share: float) -> Verdict:
 
 def _free_form(steps: int) -> Verdict:
     """No small change of the mean or of the covariance's factor may lower the bound."""
-    bound, root = Bound(GibbsLoss(losses.Miss(0.5), Gaussian(), 1), 100, 3), np.linalg.cholesky(_K)
-    sites = exact.free_form(bound, root, _Y, exact.Sites.of(_Y, 0.1), steps, lambda: None)[0]
+    bound = Bound((0, 1), 100, 3)
+    gibbs = partial(losses.Miss(0.5)._gibbs_terms, Gaussian())
+    root = np.linalg.cholesky(_K)
+    sites = exact.free_form(bound, gibbs, root, _Y, exact.Sites.of(_Y, 0.1), steps, lambda: None)[0]
     cov = np.linalg.inv(np.linalg.inv(_K) + np.diag(sites.precision))
 
     def value(change: np.ndarray) -> float:
-        mean, factor = cov @ sites.pull + change[0], np.linalg.cholesky(cov) + change[1:]
-        loss = bound.gibbs.terms(_Y, mean, np.sum(factor**2, axis=1)).value.mean()
+        mean = cov @ sites.pull + change[0]
+        factor = np.linalg.cholesky(cov) + change[1:]
+        loss = gibbs(_Y, mean, np.sum(factor**2, axis=1)).value.mean()
         return bound.with_slopes(loss, _dense_kl(mean, factor @ factor.T, _K))[0]
 
     changes = 0.02 * np.vstack([np.eye(20), -np.eye(20)]).reshape(40, 5, 4)
@@ -112,10 +123,14 @@ def _free_form(steps: int) -> Verdict:
 
 
 def _sparse_kl(divergence: Callable[[np.ndarray, np.ndarray], float]) -> Verdict:
-    rng, found, limits = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    found = []
+    limits = []
     for U in (_X[:2], _X[1:] + 0.2, _X):
-        m, C = rng.normal(size=len(U)), np.triu(rng.uniform(0.1, 0.5, (len(U), len(U))))
-        b = next(sparse.features("rbf", sparse.Parameters(m, C, U, np.ones(1), 1, 0, 0), _X))[1]
+        m = rng.normal(size=len(U))
+        C = np.triu(rng.uniform(0.1, 0.5, (len(U), len(U))))
+        prior = state.State.prior(U, np.ones(1), 1, 0)
+        b = state.features("rbf", prior, state.inducing_root("rbf", prior), _X).T
         found.append(_dense_kl(b @ m, _K + b @ (C.T @ C - np.eye(len(U))) @ b.T, _K))
         limits.append(divergence(m, C))
     return at_most(found, limits)
@@ -129,135 +144,113 @@ CLAIMS = [
         label="prop-gp-kl",
         status="corrected",
         note="With $K = R R^\\top$, the last term needs $R^\\top$. A typo, or a fault of our scan.",
-        source=TALK,
-        results=("Gaussian Process Regression",),
+        source=talk("Gaussian Process Regression"),
         function="dlm.bounds.gp_kl",
         problem="four rows, against the KL of two dense Gaussians",
         check=_kl,
         right=True,
-        wrong=False,
-        mistake="the factor not transposed",
+        wrong=("the factor not transposed", False),
     ),
     Claim(
         name="Hit probability",
         label="thm-hit-rate",
-        status="holds",
         note="The variance is that of the latent function.",
-        source=TALK,
-        results=("Applying PAC-Bayes theorem",),
+        source=talk("Applying PAC-Bayes theorem"),
         function="dlm.bounds.hit_probability",
         problem="three rows, by numerical integration",
         check=_hit,
         right=0,
-        wrong=0.01,
-        mistake="noise added to the variance",
+        wrong=("noise added to the variance", 0.01),
     ),
     Claim(
         name="Hit-rate bound",
         label="thm-hit-rate",
         status="holds under a condition",
         note="The kernel and the tolerance are fixed beforehand, or paid for.",
-        source=TALK,
-        results=("Applying PAC-Bayes theorem",),
+        source=talk("Applying PAC-Bayes theorem"),
         function="dlm.bounds.hit_rate_bound",
         problem=_LEARNED,
         check=_hit_rate,
         right=1,
-        wrong=0,
-        mistake="no KL term",
+        wrong=("no KL term", 0),
     ),
     Claim(
         name="Posterior median",
         label="lem-median",
-        status="holds",
         note="The factor 2 is attained.",
         problem="four losses at 6,001 residuals",
         check=_median,
         right=2,
-        wrong=1.9,
-        mistake="a factor 1.9",
+        wrong=("a factor 1.9", 1.9),
     ),
     Claim(
         name="First-order remainder",
         label="lem-density-remainder",
         status="sharpened",
         note="It holds. The first-order term cancels, which leaves one of second order.",
-        source=TALK,
-        results=("GP Result",),
+        source=talk("GP Result"),
         function="dlm.bounds.density_remainder",
         problem="a grid of residuals and tolerances",
         check=partial(_remainder, "published"),
         right=1,
-        wrong=0.25,
-        mistake="a quarter of it",
+        wrong=("a quarter of it", 0.25),
     ),
     Claim(
         name="Second-order remainder",
         label="lem-density-remainder",
-        status="holds",
         note="Its constant is the best possible.",
         function="dlm.bounds.density_remainder",
         problem="a grid of residuals and tolerances",
         check=partial(_remainder, "sharper"),
         right=1,
-        wrong=0.99,
-        mistake="0.99 of it",
+        wrong=("0.99 of it", 0.99),
     ),
     Claim(
         name="Bound on the latent density",
         label="cor-latent-density",
         status="holds under a condition",
         note="As for the hit rate. The remainder is an expectation over unknown inputs.",
-        source=TALK,
-        results=("GP Result",),
+        source=talk("GP Result"),
         problem="a million equal rows",
         check=_latent_density,
         right=1,
-        wrong=0,
-        mistake="no remainder",
+        wrong=("no remainder", 0),
     ),
     Claim(
         name="Bound on the predictive density",
         label="thm-predictive-density",
-        status="holds",
         note="It has no remainder. Reeb and colleagues use the same gain.",
         function="dlm.bounds.predictive_density_bound",
         problem=_LEARNED,
         check=_predictive,
         right=1,
-        wrong=0,
-        mistake="no KL term and no charge for the kernel",
+        wrong=("no KL term and no charge for the kernel", 0),
     ),
     Claim(
         name="Experiments on GP regression",
         label="sec-gp-table",
         status="remark",
         note="We come near the table. The slides leave the kernel and the tolerance unstated.",
-        source=TALK,
-        results=("GP Experimental Results",),
+        source=talk("GP Experimental Results"),
     ),
     Claim(
         name="Free-form posterior",
         label="prop-free-form",
-        status="holds",
         note="Two numbers for each row describe the best Gaussian.",
         function="dlm.ExactGPRegressor",
         problem="four rows, against 40 small changes of a dense Gaussian",
         check=_free_form,
         right=100,
-        wrong=0,
-        mistake="the regression posterior taken for the best",
+        wrong=("the regression posterior taken for the best", 0),
     ),
     Claim(
         name="KL of a sparse GP",
         label="prop-sparse-kl",
-        status="holds",
         note="So the inducing inputs cost nothing, as Reeb and colleagues use.",
         function="dlm.certify",
         problem="three sets of inducing inputs, against dense Gaussians",
         check=_sparse_kl,
-        right=sparse.gaussian_kl,
-        wrong=lambda m, C: m @ m / 2,
-        mistake="only the mean's share of it",
+        right=state.gaussian_kl,
+        wrong=("only the mean's share of it", lambda m, C: m @ m / 2),
     ),
 ]

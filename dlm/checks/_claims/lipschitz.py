@@ -11,18 +11,20 @@ import numpy as np
 from scipy import optimize
 
 from dlm import bounds, erm, kernels, losses
-from dlm.checks._claims.claim import PAPER, Claim
+from dlm.checks._claims.claim import Claim, paper
 from dlm.checks.harness import Verdict, at_most, equal, expectation, supremum
 from dlm.checks.problems import GridProblem
 from dlm.gp import reference
 
-_U, _RADIUS = np.linspace(-2, 2, 10)[:, None], 2.0
+_U = np.linspace(-2, 2, 10)[:, None]
+_RADIUS = 2.0
 _PROBIT = bounds.likelihood_constants("probit")
 
 
 def _smoothing(slope: Callable[[float], float]) -> Verdict:
     p = np.geomspace(1e-9, 3, 500)
-    loss, (low, high) = losses.Log(0.1)(np.log(p)), bounds.smoothed_log_range(alpha=0.1, peak=3)
+    loss = losses.Log(0.1)(np.log(p))
+    low, high = bounds.smoothed_log_range(alpha=0.1, peak=3)
     steepest = np.max(-np.diff(loss) / np.diff(p))
     return at_most([steepest * (1 - 1e-5), loss.max(), -loss.min()], [slope(0.1), high, -low])
 
@@ -30,7 +32,8 @@ def _smoothing(slope: Callable[[float], float]) -> Verdict:
 @cache
 def _scanned_constants() -> tuple[list[float], list[float]]:
     """p and its differences on a fine grid of f, beside the proved constants."""
-    f, found = np.linspace(-8, 40, 48_001), []
+    f = np.linspace(-8, 40, 48_001)
+    found = []
     proved: list[float] = []
     targets = {"gaussian": [0], "probit": [1], "logit": [1], "exp": [0, 1, 2, 10]}
     for name, ys in {**targets, "softplus": [0, 1, 2, 10]}.items():
@@ -66,7 +69,8 @@ def _search(function: Callable[[Any], Any], edge: np.ndarray) -> np.ndarray:
 
 @cache
 def _steepest(block: int) -> np.ndarray:
-    gram, cross = kernels.gram("rbf", _U, _U), kernels.gram("rbf", _U, [[0.3]])[:, 0]
+    gram = kernels.gram("rbf", _U, _U)
+    cross = kernels.gram("rbf", _U, [[0.3]])[:, 0]
     a = np.linalg.solve(gram, cross)
     return _search(lambda theta: _slope_in(block, a, 1 - a @ cross, theta), np.full(65, _RADIUS))
 
@@ -115,7 +119,8 @@ def _randomized_gp(share: float) -> Verdict:
     def verdict(likelihood: str) -> Verdict:
         problem, box, best = _grid_problem(likelihood)
         rate: dict[str, Any] = {"loss_range": problem.loss_range, "n": 100, **box}
-        lam, limit = bounds.randomized_erm_lambda(**rate), bounds.randomized_erm_excess(**rate)
+        lam = bounds.randomized_erm_lambda(**rate)
+        limit = bounds.randomized_erm_excess(**rate)
 
         def trial(rng: np.random.Generator) -> tuple[float, float]:
             sample: dict[str, Any] = {"weights": problem.sample(100, rng), "random_state": rng}
@@ -145,93 +150,78 @@ CLAIMS = [
     Claim(
         name="Smoothed logarithm",
         label="lem-smoothing",
-        status="holds",
         note="It is bounded and Lipschitz.",
-        source=PAPER,
-        results=("Section 2.2",),
+        source=paper("Section 2.2"),
         function="dlm.bounds.smoothed_log_range",
         problem="a fine grid of probabilities",
         check=_smoothing,
         right=lambda alpha: (1 - alpha) / alpha,
-        wrong=lambda alpha: 1 - alpha,
-        mistake="the slope at p = 1",
+        wrong=("the slope at p = 1", lambda alpha: 1 - alpha),
     ),
     Claim(
         name="Likelihood constants",
         label="lem-likelihood-constants",
-        status="holds",
         note="The slope is bounded for all five likelihoods; the curvature for all but one.",
         function="dlm.bounds.likelihood_constants",
         problem="differences on a fine grid",
         check=_constants,
         right=1,
-        wrong=0.99,
-        mistake="0.99 of each constant",
+        wrong=("0.99 of each constant", 0.99),
     ),
     Claim(
         name="Slope in the mean",
         label="cor-published-lipschitz",
         status="sharpened",
         note=r"It follows from the smaller constant $D_1 \Vert a \Vert_1$.",
-        source=PAPER,
-        results=("eq 3", "eq 30"),
+        source=paper("eq 3", "eq 30"),
         function="dlm.bounds.sparse_gp_lipschitz",
         problem=_SEARCH,
         check=_unwhitened(0),
         right=1,
-        wrong=0.99,
-        mistake="0.99 of the constant",
+        wrong=("0.99 of the constant", 0.99),
     ),
     Claim(
         name="Slope in the factor",
         label="thm-lipschitz",
         status="sharpened",
         note="A constant with no radius, curvature or least eigenvalue suffices.",
-        source=PAPER,
-        results=("eq 4", "eq 31"),
+        source=paper("eq 4", "eq 31"),
         function="dlm.bounds.sparse_gp_lipschitz",
         problem=_SEARCH,
         check=_unwhitened(1),
         right=1,
-        wrong=1 / 3,
-        mistake="a third of the constant",
+        wrong=("a third of the constant", 1 / 3),
     ),
     Claim(
         name="Whitened constants",
         label="cor-whitened",
-        status="holds",
         note="They hold at every input.",
         function="dlm.bounds.whitened_gp_lipschitz",
         problem="a search of the box and of the features, with M = 3",
         check=_whitened,
         right=3,
-        wrong=2,
-        mistake="M - 1 in place of M",
+        wrong=("M - 1 in place of M", 2),
     ),
     Claim(
         name="Randomized ERM for sparse GPs",
         label="cor-sparse-gp",
         status="sharpened",
         note="With a bounded kernel it needs no bound on x or y, even for the exp link.",
-        source=PAPER,
-        results=("Corollary 3",),
+        source=paper("Corollary 3"),
         function="dlm.erm.randomized",
         problem="randomized ERM on three grid problems, 12 samples of 100 rows",
         check=_randomized_gp,
         right=1,
-        wrong=1 / 1000,
-        mistake="a thousandth of the bound",
+        wrong=("a thousandth of the bound", 1 / 1000),
     ),
     Claim(
         name="The smoothed loss is improper",
         label="prop-improper",
-        status="holds",
         note="Its best report is overconfident; the floored report is not.",
         function="dlm.FlooredClassifier",
         problem="numerical minimization in 15 cases",
         check=_best_report,
         right=lambda eta, alpha: np.clip(((1 + alpha) * eta - alpha) / (1 - alpha), 0, 1),
-        wrong=lambda eta, alpha: eta,
-        mistake="the true probability",
+        wrong=("the true probability", lambda eta, alpha: eta),
     ),
 ]

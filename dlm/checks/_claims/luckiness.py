@@ -8,7 +8,7 @@ from scipy import optimize
 
 from dlm import bounds, margin
 from dlm.bounds.luckiness import doubled_rank, labelings
-from dlm.checks._claims.claim import TALK, Claim
+from dlm.checks._claims.claim import Claim, talk
 from dlm.checks.harness import Verdict, at_most, coverage, equal
 
 
@@ -25,7 +25,8 @@ def _swept_margin(X: np.ndarray, positive: np.ndarray) -> float:
 
 
 def _hulls(factor: float) -> Verdict:
-    rng, positive = np.random.default_rng(0), np.arange(10) < 5
+    rng = np.random.default_rng(0)
+    positive = np.arange(10) < 5
     samples = [rng.uniform(-1, 1, (10, 2)) + 2.5 * positive[:, None] for _ in range(10)]
     found = [_swept_margin(X, positive) for X in samples]
     return equal(found, [factor * margin.best_margin(X, positive) for X in samples], 1e-6)
@@ -42,7 +43,8 @@ def _level(counts: Callable[[np.ndarray, float], np.ndarray]) -> Verdict:
 
 
 def _counting(dropped: int) -> Verdict:
-    rng, sizes = np.random.default_rng(0), [(8, 2), (10, 3), (6, 6)]
+    rng = np.random.default_rng(0)
+    sizes = [(8, 2), (10, 3), (6, 6)]
     found = [margin.level(rng.normal(size=size), 1e-8, bias=False) for size in sizes]
     return at_most(found, [labelings(n, rank - dropped) for n, rank in sizes], "labelings")
 
@@ -75,33 +77,27 @@ CLAIMS = [
     Claim(
         name="Level of luckiness",
         label="def-level",
-        status="holds",
         note="A definition. It counts labelings, and those that tie count too.",
-        source=TALK,
-        results=("Luckiness definitions",),
+        source=talk("Luckiness definitions"),
         function="dlm.margin.level",
         problem="a hexagon, against a sweep of directions for every labeling",
         check=_level,
         right=lambda margins, least: margins > least - 1e-6,
-        wrong=lambda margins, least: margins > least + 1e-6,
-        mistake="ties left out",
+        wrong=("ties left out", lambda margins, least: margins > least + 1e-6),
     ),
     Claim(
         name="Margin and convex hulls",
         label="prop-hulls",
-        status="holds",
         note="A classical fact.",
         function="dlm.margin.best_margin",
         problem="ten samples in the plane, against a sweep of directions",
         check=_hulls,
         right=1,
-        wrong=2,
-        mistake="the whole distance between the hulls",
+        wrong=("the whole distance between the hulls", 2),
     ),
     Claim(
         name="Luckiness bound",
         label="thm-luckiness",
-        status="holds",
         note="It needs a bound, fixed in advance, on the level on a doubled sample.",
         function="dlm.bounds.luckiness_bound",
         problem=_AXES,
@@ -110,49 +106,47 @@ CLAIMS = [
         right=lambda rank, n: bounds.luckiness_bound(
             bits=doubled_rank(rank, 0.05 / (8 * n)), n=n, delta=0.05
         ),
-        wrong=lambda rank, n: bounds.luckiness_bound(bits=1, n=n, delta=0.05),
-        mistake="no charge for the level",
+        wrong=(
+            "no charge for the level",
+            lambda rank, n: bounds.luckiness_bound(bits=1, n=n, delta=0.05),
+        ),
     ),
     Claim(
         name="Labelings by hyperplanes",
         label="lem-labelings",
-        status="holds",
         note="Sauer's lemma, for hyperplanes through the origin.",
         problem="three random samples, by listing their labelings",
         check=_counting,
         right=0,
-        wrong=1,
-        mistake="one dimension fewer",
+        wrong=("one dimension fewer", 1),
     ),
     Claim(
         name="Rank of a doubled sample",
         label="lem-ghost-rank",
-        status="holds",
         note="At most twice the rank, plus a term for chance that dominates at small ranks.",
         problem="a million rare axes, 500 samples",
         check=_ghost_rank,
         right=lambda rank: doubled_rank(rank, 0.05),
-        wrong=lambda rank: 2 * rank,
-        mistake="no term for chance",
+        wrong=("no term for chance", lambda rank: 2 * rank),
     ),
     Claim(
         name="Rows in a subspace",
         label="cor-subspace",
-        status="holds",
         note="The rank of the sample replaces the number of inputs.",
         function="dlm.bounds.subspace_bound",
         problem=_AXES,
         check=_worst_consistent,
         right=lambda rank, n: bounds.subspace_bound(rank=rank, n=n, delta=0.05),
-        wrong=lambda rank, n: bounds.subspace_bound(rank=rank, n=n, delta=0.05) / 100,
-        mistake="a hundredth of the bound",
+        wrong=(
+            "a hundredth of the bound",
+            lambda rank, n: bounds.subspace_bound(rank=rank, n=n, delta=0.05) / 100,
+        ),
     ),
     Claim(
         name="Compatibility and localization",
         label="sec-to-priors",
         status="remark",
         note="Both also measure a hypothesis against the distribution.",
-        source=TALK,
-        results=("Example",),
+        source=talk("Example"),
     ),
 ]

@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 from dlm import bounds
 from dlm.bounds.maxent import kl_from_uniform
 from dlm.certification import certify
-from dlm.checks._claims.claim import TALK, Claim, least_form
+from dlm.checks._claims.claim import Claim, least_form, talk
 from dlm.checks.harness import Verdict, at_most, coverage, equal
 from dlm.margin import maxent_dual
 from dlm.margin.maxent import MaxEntClassifier
@@ -33,7 +33,8 @@ def _drawn_errors() -> Array:
 
 
 def _vote(formula: Callable[[float, int], float]) -> Verdict:
-    found, claimed = [], []
+    found = []
+    claimed = []
     for T, g in itertools.product(range(1, 8), (-0.6, 0, 0.2, 1)):
         votes = np.array(list(itertools.product([-1, 1], repeat=T)))  # +1 is a right vote
         found.append(np.prod((1 + g * votes) / 2, axis=1) @ (votes.sum(axis=1) <= 0))
@@ -88,7 +89,8 @@ def _certified(tuned: bool) -> Verdict:
     model = MaxEntClassifier(n_votes=[1, 9], feature_range=(-1, 1), tol=1e-4)
 
     def trial(rng: np.random.Generator) -> tuple[float, float]:
-        X, y = 2.0 * rng.integers(2, size=(50, 100)) - 1, 2 * rng.integers(2, size=50) - 1
+        X = 2.0 * rng.integers(2, size=(50, 100)) - 1
+        y = 2 * rng.integers(2, size=50) - 1
         X = np.sign(X @ (y @ X))[:, None] if tuned else X
         found = certify(model, X, y, method="pac_bayes", train_size=0, random_state=rng)
         return 0.5, found.gibbs_bound or 0
@@ -126,7 +128,8 @@ def _hinge(rows: Array, C: float, D: float, entropy_of: Array, least_sum: float)
 
 def primal_value(rows: Array, C: float, D: float, form: str) -> float:
     """The optimum of a small program, in the form "talk", "relaxed" or "convex"."""
-    eye, both = np.eye(rows.shape[1]), np.hstack([rows, -rows])
+    eye = np.eye(rows.shape[1])
+    both = np.hstack([rows, -rows])
     if form == "relaxed":  # u = m+ + m- is at least the size of w = m+ - m-
         return _hinge(both, C, D, np.hstack([eye, eye]), 0)
     if form == "convex":
@@ -155,7 +158,8 @@ def _each(value: Callable, *settings: object) -> Array:
 
 def _weak_duality(least_multiplier: float) -> Verdict:
     """On the exponential scale, where both values are positive."""
-    duals, primals = _each(talk_dual_value, least_multiplier), _each(primal_value, "talk")
+    duals = _each(talk_dual_value, least_multiplier)
+    primals = _each(primal_value, "talk")
     return at_most(np.exp(duals), np.exp(primals + 1e-7))
 
 
@@ -165,10 +169,12 @@ def _solved(rows: Array, C: float, D: float) -> float:
 
 def _support(most: Callable[[Array, int], int]) -> Verdict:
     rows = np.random.default_rng(0).uniform(-0.8, 1, (100, 5))
-    small, large = [], []
+    small = []
+    large = []
     for nu in (0.1, 0.3, 0.8):
         q, alpha, *_ = maxent_dual.solve(rows, 20, 0.2 / nu, tol=1e-11, max_steps=5000)
-        margins, used = rows @ (q[0] - q[1]), int(np.sum(alpha > 1e-9))
+        margins = rows @ (q[0] - q[1])
+        used = int(np.sum(alpha > 1e-9))
         small += [round(100 * nu), used]
         large += [used, most(margins, round(100 * nu))]
     return at_most(small, large, "rows")
@@ -180,56 +186,45 @@ CLAIMS = [
     Claim(
         name="Error of a random feature",
         label="prop-feature-draw",
-        status="holds",
         note=r"The talk's posterior needs $\Vert w \Vert_1 = 1$. Any distribution on the signed "
         "features will do.",
-        source=TALK,
-        results=("Posterior distribution Q(w)", "Error expression", "Error expression proof"),
+        source=talk("Posterior distribution Q(w)", "Error expression", "Error expression proof"),
         problem=_SIX,
         check=lambda w: equal(_drawn_errors(), (1 - _Y * (_X @ w)) / 2),
         right=_W,
-        wrong=_W / np.abs(_W).sum(),
-        mistake="weights rescaled, but not the posterior",
+        wrong=("weights rescaled, but not the posterior", _W / np.abs(_W).sum()),
     ),
     Claim(
         name="Empirical error of a random feature",
         label="prop-feature-draw",
         status="corrected",
         note="A typo, perhaps the scan's: the sum over the rows lacks its factor $1/n$.",
-        source=TALK,
-        results=("Interpretation",),
+        source=talk("Interpretation"),
         problem=_SIX,
         check=lambda over: equal(_drawn_errors().mean(), over((1 - _Y * (_X @ _W)) / 2)),
         right=np.mean,
-        wrong=np.sum,
-        mistake="a sum for the mean",
+        wrong=("a sum for the mean", np.sum),
     ),
     Claim(
         name="Error of a vote",
         label="prop-vote",
-        status="holds",
         note="For an even number of votes, it counts a tie as an error.",
-        source=TALK,
-        results=("Boosting the bound",),
+        source=talk("Boosting the bound"),
         function="dlm.bounds.vote_error",
         problem="every outcome of up to seven votes",
         check=_vote,
         right=lambda g, T: bounds.vote_error(g, n_votes=T),
-        wrong=lambda g, T: 1 - bounds.vote_error(-g, n_votes=T),
-        mistake="ties counted as right",
+        wrong=("ties counted as right", lambda g, T: 1 - bounds.vote_error(-g, n_votes=T)),
     ),
     Claim(
         name="From the vote to the sign",
         label="cor-vote-to-sign",
-        status="holds",
         note="For any number of votes, and however a zero score is classified.",
-        source=TALK,
-        results=("Maximum entropy learning", "Generalisation error"),
+        source=talk("Maximum entropy learning", "Generalisation error"),
         problem="a grid of margins",
         check=_doubling,
         right=2,
-        wrong=1.99,
-        mistake="a factor of 1.99",
+        wrong=("a factor of 1.99", 1.99),
     ),
     Claim(
         name="Base bound for maximum entropy",
@@ -237,77 +232,64 @@ CLAIMS = [
         status="sharpened",
         note=r"$2\sqrt n$ can replace $n + 1$, and a posterior that uses both signs of a feature "
         "need not pay $\\log 2$.",
-        source=TALK,
-        results=("Base result",),
+        source=talk("Base result"),
         function="dlm.bounds.maxent_bound",
         problem="10,000 features of pure noise, 200 samples",
         check=_base,
         right=True,
-        wrong=False,
-        mistake="no charge for low entropy",
+        wrong=("no charge for low entropy", False),
     ),
     Claim(
         name="Divergence of a vote",
         label="thm-maxent-full",
-        status="holds",
         note="It is $T$ times that of one draw.",
-        source=TALK,
-        results=("Base result", "Full result"),
+        source=talk("Base result", "Full result"),
         problem="every outcome of up to three draws",
         check=_divergence,
         right=lambda q, T: T * kl_from_uniform(q),
-        wrong=lambda q, T: T * (np.log(q.shape[1]) - stats.entropy(q.flat)),
-        mistake="log N for log 2N",
+        wrong=("log N for log 2N", lambda q, T: T * (np.log(q.shape[1]) - stats.entropy(q.flat))),
     ),
     Claim(
         name="Full bound for maximum entropy",
         label="thm-maxent-full",
         status="holds under a condition",
         note=r"$T$ is fixed in advance, or one of $G$ fixed values with $4 G^2 \le n$.",
-        source=TALK,
-        results=("Full result",),
+        source=talk("Full result"),
         function="dlm.bounds.maxent_bound",
         problem="300 features of pure noise, 200 samples",
         check=_full,
         right=True,
-        wrong=False,
-        mistake="the divergence of one vote only",
+        wrong=("the divergence of one vote only", False),
     ),
     Claim(
         name="Certificate for maximum entropy",
         label="thm-maxent-full",
-        status="holds",
         note="The features are part of the prior, so the counted rows must not shape them.",
         function="dlm.MaxEntClassifier",
         problem="100 features of pure noise, 40 certificates",
         check=_certified,
         right=False,
-        wrong=True,
-        mistake="a feature tuned on the counted rows",
+        wrong=("a feature tuned on the counted rows", True),
     ),
     Claim(
         name="Tilted posteriors",
         label="lem-maxent-tilt",
-        status="holds",
         note="They have the greatest entropy for their weights.",
         problem="ten random tilts",
         check=_tilting,
         right=lambda v: 2 * np.cosh(v).sum(),
-        wrong=lambda v: np.exp(np.abs(v)).sum(),
-        mistake="one sign of each feature only",
+        wrong=("one sign of each feature only", lambda v: np.exp(np.abs(v)).sum()),
     ),
     Claim(
         name="The talk's dual is below its primal",
         label="prop-talk-dual",
         status="holds under a condition",
         note=r"The slides leave $\lambda \ge 0$ and $C \le nD$ implicit.",
-        source=TALK,
-        results=("Algorithmics", "Dual optimisation"),
+        source=talk("Algorithmics", "Dual optimisation"),
         problem=_FOUR,
         check=_weak_duality,
         right=0,
-        wrong=-10,
-        mistake="a multiplier of either sign",
+        wrong=("a multiplier of either sign", -10),
     ),
     Claim(
         name="What the talk's dual solves",
@@ -315,46 +297,39 @@ CLAIMS = [
         status="holds under a condition",
         note="It is the Lagrange dual, but the primal is not convex. The two optima agree if no "
         "$v_j$ is zero, and can differ otherwise.",
-        source=TALK,
-        results=("Dual optimisation",),
+        source=talk("Dual optimisation"),
         problem=_FOUR,
         check=lambda form: equal(_each(talk_dual_value, 0), _each(primal_value, form), 1e-6),
         right="relaxed",
-        wrong="talk",
-        mistake="the primal in place of its relaxation",
+        wrong=("the primal in place of its relaxation", "talk"),
     ),
     Claim(
         name="The convex form has no gap",
         label="thm-maxent-dual",
-        status="holds",
         note="Its variable is a distribution on the signed features.",
         function="dlm.MaxEntClassifier",
         problem=_FOUR,
         check=lambda form: equal(_each(_solved), _each(primal_value, form), 1e-6),
         right="convex",
-        wrong="relaxed",
-        mistake="no entropy for the signs",
+        wrong=("no entropy for the signs", "relaxed"),
     ),
     Claim(
         name="Dual sparsity",
         label="cor-dual-sparsity",
         status="holds under a condition",
         note=r"At least $C/D$ rows have weight, so it needs $C \ll nD$. We check the convex form.",
-        source=TALK,
-        results=("Dual optimisation",),
+        source=talk("Dual optimisation"),
         problem="100 random rows, at three values of $C/D$",
         check=_support,
         right=lambda margins, k: np.sum(margins <= np.sort(margins)[k - 1] + 1e-6),
-        wrong=lambda margins, k: k,
-        mistake="no allowance for rows that tie",
+        wrong=("no allowance for rows that tie", lambda margins, k: k),
     ),
     Claim(
         name="The effect of the number of votes",
         label="sec-votes",
         status="remark",
         note="The scan lacks the figure. The chapter draws one of its own.",
-        source=TALK,
-        results=("Results: effect of varying T",),
+        source=talk("Results: effect of varying T"),
     ),
     Claim(
         name="The five data sets",
@@ -362,7 +337,6 @@ CLAIMS = [
         status="remark",
         note="An experiment, redone on partly different rows. We read the slide's bounds as being "
         "on the Gibbs risk.",
-        source=TALK,
-        results=("Results",),
+        source=talk("Results"),
     ),
 ]

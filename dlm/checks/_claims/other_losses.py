@@ -7,10 +7,10 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from dlm import bounds, erm, kernels, losses
-from dlm.checks._claims.claim import PAPER, Claim
+from dlm.checks._claims.claim import Claim, paper
 from dlm.checks.harness import Verdict, at_most, equal
-from dlm.gp.estimators import SparseGPRegressor
-from dlm.gp.sparse import JITTER
+from dlm.gp.sparse.estimators import SparseGPRegressor
+from dlm.gp.state import JITTER
 
 Array = np.ndarray
 
@@ -41,7 +41,8 @@ def _least_squares(ridge: Callable[[float], float]) -> Verdict:
     model = SparseGPRegressor(loss="squared", beta=3.0, schedule=None, tol=1e-13, max_iter=1000)
     model.set_params(inducing_inputs=U, lengthscale=1.0, kernel_variance=1.0, prior_mean=0.0)
     model.set_params(learn_inducing=False, learn_kernel=False, learn_mean=False).fit(X, y)
-    K, cross = kernels.gram("rbf", U, U) + JITTER * np.eye(5), kernels.gram("rbf", U, X)
+    K = kernels.gram("rbf", U, U) + JITTER * np.eye(5)
+    cross = kernels.gram("rbf", U, X)
     fitted = cross.T @ np.linalg.solve(cross @ cross.T + ridge(3.0) * K, cross @ y)
     found = np.concatenate([model.predict_latent(X)[0], model.q_factor_.ravel()])
     return equal(found, np.concatenate([fitted, np.eye(5).ravel()]), 1e-4)
@@ -50,7 +51,9 @@ def _least_squares(ridge: Callable[[float], float]) -> Verdict:
 def _jittered_squares(divisor: float) -> Verdict:
     """Two Gauss nodes on each axis average a quadratic over a cube exactly."""
     X, y, U = _sample()
-    b, m, rho = erm.sparse_gp_rows(X, y, inducing_inputs=U)[0], np.arange(5.0) / 4, 0.3
+    b = erm.sparse_gp_rows(X, y, inducing_inputs=U)[0]
+    m = np.arange(5.0) / 4
+    rho = 0.3
     nodes = np.stack(np.meshgrid(*[rho * special.roots_legendre(2)[0]] * 5), -1).reshape(-1, 5)
     averaged = np.sum(((m + nodes) @ b.T - y) ** 2, axis=1).mean()
     return equal(averaged, np.sum((b @ m - y) ** 2) + rho**2 / divisor * np.sum(b**2))
@@ -59,12 +62,14 @@ def _jittered_squares(divisor: float) -> Verdict:
 @cache
 def _steepest_losses() -> Array:
     """The greatest difference quotient of three losses, over steps toward corners of the box."""
-    rng, b = np.random.default_rng(0), np.array([0.6, -0.5])
+    rng = np.random.default_rng(0)
+    b = np.array([0.6, -0.5])
     start = np.vstack([rng.uniform(-1, 1, (20_000, 5)), rng.choice([-1.0, 1.0], (2000, 5))])
     ends = 0.9999 * start, 0.9999 * start + 1e-4 * rng.choice([-1.0, 1.0], start.shape)
 
     def values(theta: Array) -> Array:
-        mean, var = theta[:, :2] @ b, (theta[:, 2:4] @ b) ** 2 + (theta[:, 4] * b[1]) ** 2
+        mean = theta[:, :2] @ b
+        var = (theta[:, 2:4] @ b) ** 2 + (theta[:, 4] * b[1]) ** 2
         quantile = mean + special.ndtri(0.9) * np.sqrt(var + 0.01)
         miss = special.ndtr(-mean / np.sqrt(1 + var))
         return np.array([losses.Squared()(2, mean), losses.Pinball(0.9)(2, quantile), miss**2])
@@ -73,7 +78,8 @@ def _steepest_losses() -> Array:
 
 
 def _lipschitz_losses(counts_factor: bool) -> Verdict:
-    b_norm, t_norm = 1.1, counts_factor * np.hypot(1.1, 0.5)
+    b_norm = 1.1
+    t_norm = counts_factor * np.hypot(1.1, 0.5)
     slope = bounds.likelihood_constants("probit").slope
     limits = [
         2 * (2 + b_norm) * b_norm,
@@ -87,58 +93,47 @@ CLAIMS = [
     Claim(
         name="Best actions",
         label="prop-actions",
-        status="holds",
         note="The mean, the median, a quantile, and the probability itself.",
         problem="numerical minimization on a skewed distribution",
         check=_best_actions,
         right=lambda level: level,
-        wrong=lambda level: 1 - level,
-        mistake="the opposite quantile",
+        wrong=("the opposite quantile", lambda level: 1 - level),
     ),
     Claim(
         name="Kernel least squares",
         label="prop-least-squares",
-        status="holds",
         note="With a KL term it is kernel ridge regression, and the covariance is the prior's.",
-        source=PAPER,
-        results=("Section 3",),
+        source=paper("Section 3"),
         function="dlm.SparseGPRegressor",
         problem="the estimator against dense algebra",
         check=_least_squares,
         right=lambda beta: beta / 2,
-        wrong=lambda beta: beta,
-        mistake="twice the ridge",
+        wrong=("twice the ridge", lambda beta: beta),
     ),
     Claim(
         name="Jittered least squares",
         label="prop-least-squares",
-        status="holds",
         note="The jitter adds only a constant.",
-        source=PAPER,
-        results=("Section 3",),
+        source=paper("Section 3"),
         problem="exact quadrature over a cube",
         check=_jittered_squares,
         right=3,
-        wrong=1,
-        mistake="no factor 1/3",
+        wrong=("no factor 1/3", 1),
     ),
     Claim(
         name="Other losses on the box",
         label="prop-other-lipschitz",
-        status="holds",
         note="For bounded targets, these losses are Lipschitz there with no smoothing.",
         problem="22,000 difference quotients",
         check=_lipschitz_losses,
         right=True,
-        wrong=False,
-        mistake="the covariance ignored",
+        wrong=("the covariance ignored", False),
     ),
     Claim(
         name="Open questions",
         label="sec-open",
         status="remark",
         note="Regularization, hyperparameters, unsmoothed losses and experiments.",
-        source=PAPER,
-        results=("Section 4",),
+        source=paper("Section 4"),
     ),
 ]

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 from dlm import bounds
 from dlm.checks._claims.certify import worst_coin
-from dlm.checks._claims.claim import PAPER, Claim, eqs, least_form
+from dlm.checks._claims.claim import Claim, least_form, paper
 from dlm.checks.harness import Verdict, at_most, coverage
 
 Array = np.ndarray
@@ -27,19 +27,22 @@ def _any_of(size: int, chance: float) -> Verdict:
 def _finite_class(size: int) -> Verdict:
     """1,000 independent losses of -1 or 1, with the margin computed for `size` of them."""
     settings = {"size": size, "n": 100, "delta": 0.05, "loss_range": (-1, 1)}
-    margin, heads = least_form(bounds.finite_class_deviation, **settings), np.arange(101)
+    margin = least_form(bounds.finite_class_deviation, **settings)
+    heads = np.arange(101)
     return _any_of(1000, stats.binom.pmf(heads, 100, 0.5) @ (np.abs(heads / 50 - 1) > margin))
 
 
 def _compression(divergence: Callable[[Array, Array], Array]) -> Verdict:
     rng = np.random.default_rng(0)
-    p, f = rng.dirichlet(np.ones(6), 200), rng.uniform(0, 3, (200, 6))
+    p = rng.dirichlet(np.ones(6), 200)
+    f = rng.uniform(0, 3, (200, 6))
     q = np.vstack([special.softmax(f[:100] + np.log(p[:100]), 1), rng.dirichlet(np.ones(6), 100)])
     return at_most(np.sum(q * f, 1), divergence(q, p) + special.logsumexp(f, 1, b=p), "mean of f")
 
 
 def _kl_moment(factor: float) -> Verdict:
-    sizes, moments = np.array([*range(1, 40), 200, 1000]), []
+    sizes = np.array([*range(1, 40), 200, 1000])
+    moments = []
     for n in sizes:
         k = np.arange(n + 1)
         kl = special.rel_entr(k / n, 0.3) + special.rel_entr(1 - k / n, 0.7)
@@ -95,106 +98,88 @@ CLAIMS = [
     Claim(
         name="Hoeffding's lemma",
         label="lem-hoeffding",
-        status="holds",
         note="A classical lemma.",
         problem="coins of every bias, exactly",
         check=_moment,
         right=8,
-        wrong=8.1,
-        mistake="8.1 in place of 8",
+        wrong=("8.1 in place of 8", 8.1),
     ),
     Claim(
         name="One predictor",
         label="thm-one-predictor",
-        status="holds",
         note="The Chernoff bound in its kl form.",
         function="dlm.bounds.holdout_kl",
         problem="200 tosses of the worst coin, exactly",
         check=worst_coin,
         right=lambda k, n: bounds.holdout_kl(k / n, n, delta=0.05),
-        wrong=lambda k, n: bounds.holdout_kl(k / n, 2 * n, delta=0.05),
-        mistake="half the budget",
+        wrong=("half the budget", lambda k, n: bounds.holdout_kl(k / n, 2 * n, delta=0.05)),
     ),
     Claim(
         name="Finite class",
         label="thm-finite-class",
         status="sharpened",
         note="The range of the loss can replace twice its largest size.",
-        source=PAPER,
-        results=eqs(7),
+        source=paper(7),
         function="dlm.bounds.finite_class_deviation",
         problem="1,000 fair coins, 100 tosses each, exactly",
         check=_finite_class,
         right=1000,
-        wrong=1,
-        mistake="no union bound",
+        wrong=("no union bound", 1),
     ),
     Claim(
         name="Compression lemma",
         label="lem-compression",
-        status="holds",
         note="It is an equality at the Gibbs posterior.",
         problem="random distributions on six points",
         check=_compression,
         right=lambda q, p: stats.entropy(q, p, axis=1),
-        wrong=lambda q, p: stats.entropy(p, q, axis=1),
-        mistake="the KL reversed",
+        wrong=("the KL reversed", lambda q, p: stats.entropy(p, q, axis=1)),
     ),
     Claim(
         name="Moment of kl",
         label="lem-kl-moment",
-        status="holds",
         note="It is an equality at n = 1.",
         problem="a coin, n up to 1,000, exactly",
         check=_kl_moment,
         right=2,
-        wrong=1,
-        mistake="no factor 2",
+        wrong=("no factor 2", 1),
     ),
     Claim(
         name="PAC-Bayes-kl",
         label="thm-pac-bayes-kl",
-        status="holds",
         note="It bounds the Gibbs risk.",
         function="dlm.bounds.pac_bayes_kl",
         problem="the best of 10,000 coins, exactly",
         check=_best_coin,
         right=np.log(10_000),
-        wrong=0.0,
-        mistake="no KL term",
+        wrong=("no KL term", 0.0),
     ),
     Claim(
         name="One draw",
         label="prop-one-draw",
-        status="holds",
         note="The probability covers the draw too.",
         problem="a draw from a posterior over 5,000 coins, 500 samples",
         check=_one_draw,
         right=True,
-        wrong=False,
-        mistake="no density ratio",
+        wrong=("no density ratio", False),
     ),
     Claim(
         name="Averaged predictor",
         label="prop-averaging",
-        status="holds",
         note="Jensen's inequality for a convex loss; a factor 2 for the vote.",
         problem="2,000 random posteriors over five predictors",
         check=_averaging,
         right=2,
-        wrong=1.9,
-        mistake="a factor 1.9",
+        wrong=("a factor 1.9", 1.9),
     ),
     Claim(
         name="Betting bound",
         label="thm-betting",
-        status="holds",
         note="It holds for any stakes that depend on the past alone.",
         function="dlm.bounds.betting",
         problem="40 losses from a U-shaped distribution, 600 samples",
         check=_betting,
         right=np.asarray,
-        wrong=np.sort,
-        mistake="the losses sorted",
+        wrong=("the losses sorted", np.sort),
     ),
 ]

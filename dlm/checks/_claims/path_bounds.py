@@ -12,11 +12,12 @@ from scipy import integrate, special, stats
 from dlm import bounds, sde
 from dlm.bounds.certificate import Certificate
 from dlm.bounds.paths import ball_remainder
-from dlm.checks._claims.claim import TALK, Claim
+from dlm.checks._claims.claim import Claim, talk
 from dlm.checks.harness import Verdict, at_most, coverage, equal
 
 _GRID: dict[str, Any] = {"span": (0, 2), "dt": 0.02}
-_R, _COV = np.array([0.3, -0.2]), np.array([[0.5, 0.3], [0.3, 0.4]])
+_R = np.array([0.3, -0.2])
+_COV = np.array([[0.5, 0.3], [0.3, 0.4]])
 
 
 def _near(offset: Any, variance: Any, radius: float) -> Any:
@@ -26,7 +27,8 @@ def _near(offset: Any, variance: Any, radius: float) -> Any:
 
 
 def _drawn_paths(noise: float) -> Verdict:
-    times, y = np.array([0.2, 0.8, 1.5]), np.array([0.5, -0.3, 0.1])
+    times = np.array([0.2, 0.8, 1.5])
+    y = np.array([0.5, -0.3, 0.1])
     post = sde.smooth(sde.ornstein_uhlenbeck(), times, y, **_GRID)
     paths = post.sample(10_000, random_state=0)[:, [10, 40, 75], 0]
     mean, cov = post.predict_latent(times)
@@ -44,7 +46,8 @@ def _disc(cov: np.ndarray) -> Verdict:
 
 def _unequal(law: Callable[[np.ndarray], np.ndarray]) -> Verdict:
     """The exact moment for coins whose biases go from equal to far apart."""
-    moments, limits = [], []
+    moments = []
+    limits = []
     for n, spread in itertools.product((2, 5, 30), (0, 0.1, 0.29)):
         biases = 0.3 + np.linspace(-spread, spread, n)
         kl = np.array([bounds.binary_kl(k / n, 0.3) for k in range(n + 1)])
@@ -71,7 +74,8 @@ def _any_of(formula: Callable[[float, int], float]) -> Verdict:
 
 def _memorized(charged: Callable[[int], float]) -> Verdict:
     """At 500 fixed times y is one of 200 values. The posterior moves a share onto the one seen."""
-    claimed, true = [], []
+    claimed = []
+    true = []
     for share, K in itertools.product((0.05, 0.5, 1.0), (1, 5, 40)):
         q = share * np.eye(200)[0] + (1 - share) / 200
         kl = 500 * stats.entropy(q, np.ones(200)) * charged(K) / K
@@ -90,7 +94,8 @@ def _mean_path(limit: float) -> Verdict:
 
 def _end_to_end(claimed: Callable[[Certificate], float]) -> Verdict:
     """A rough path and noisy rows, under a model that expects neither. The risk is an exact sum."""
-    model, path = sde.ornstein_uhlenbeck(), 0.5 * np.sin(np.arange(101.0))
+    model = sde.ornstein_uhlenbeck()
+    path = 0.5 * np.sin(np.arange(101.0))
     weights = np.r_[0.5, np.ones(99), 0.5] / 100  # the share of the span nearest to each point
 
     def trial(rng: np.random.Generator) -> tuple[float, float]:
@@ -129,7 +134,8 @@ def _limit(formula: Callable[[float, float], float]) -> Verdict:
 def _remainder(share: float) -> Verdict:
     rng = np.random.default_rng(0)
     factors = np.eye(3) + 0.3 * rng.normal(size=(2000, 3, 3))
-    r, cov = 1.3 * (factors @ rng.normal(size=(2000, 3, 1)))[..., 0], factors @ factors.mT
+    r = 1.3 * (factors @ rng.normal(size=(2000, 3, 1)))[..., 0]
+    cov = factors @ factors.mT
     squares = np.sum(r * np.linalg.solve(cov, r[..., None])[..., 0], axis=1)
     density = np.exp(-squares / 2) / np.sqrt(np.linalg.det(2 * np.pi * cov))
     average = bounds.ball_probability(r, cov, tolerance=0.1) / (4 / 3 * np.pi * 0.1**3)
@@ -143,7 +149,9 @@ def _weak(factor: float) -> Verdict:
 
 
 def _dilution(divisor: Callable[[int], int]) -> Verdict:
-    rng, found, limits = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    found = []
+    limits = []
     for K, kl, spread in itertools.product((2, 8), (0.5, 50), (0, 0.05)):
         hits = 0.1 + spread * rng.uniform(-1, 1, 400)
         any_hit = bounds.k_fold_hit_rate(hits, kl=kl, delta=0.05, draws=K)
@@ -167,7 +175,8 @@ def _spike(formula: Callable[..., float]) -> Verdict:
     """Brownian motion seen 49 times at t = 1. Try the prior, and a spike on the first row."""
 
     def trial(rng: np.random.Generator) -> tuple[float, float]:
-        y, pairs = rng.normal(size=49), []
+        y = rng.normal(size=49)
+        pairs = []
         for m, v, radius in [(0, 1, 0.8), (y[0], 1e-8, 0.005)]:
             claimed = formula(y - m, v, radius, (v + m**2 - 1 - np.log(v)) / 2)
             pairs.append((claimed, stats.norm.pdf(m, scale=np.sqrt(1 + v))))
@@ -188,153 +197,129 @@ CLAIMS = [
     Claim(
         name="Paths as classifiers",
         label="def-hit",
-        status="holds",
         note="A definition. The hit probability needs only the Gaussian marginal at that time.",
-        source=TALK,
-        results=("Error estimation", "Generalisation analysis"),
+        source=talk("Error estimation", "Generalisation analysis"),
         function="dlm.sde.Posterior.hit_probability",
         problem="10,000 paths drawn from a posterior",
         check=_drawn_paths,
         right=0,
-        wrong=0.04,
-        mistake="the noise of y added to the covariance",
+        wrong=("the noise of y added to the covariance", 0.04),
     ),
     Claim(
         name="Probability of a ball",
         label="prop-ball",
-        status="holds",
         note="Ruben's series. Its terms are positive, so stopping early is safe.",
         function="dlm.bounds.ball_probability",
         problem="a correlated Gaussian in the plane, against integration over the disc",
         check=_disc,
         right=_COV,
-        wrong=np.diag(np.diag(_COV)),
-        mistake="the correlation ignored",
+        wrong=("the correlation ignored", np.diag(np.diag(_COV))),
     ),
     Claim(
         name="Rows that are not alike",
         label="lem-unequal-rows",
-        status="holds",
         note="By Hoeffding's comparison of coins, independence is enough. So the times may be "
         "stratified or fixed.",
         problem="nine sets of unequal coins, summed exactly",
         check=_unequal,
         right=_independent,
-        wrong=_one_uniform,
-        mistake="coins that are not independent",
+        wrong=("coins that are not independent", _one_uniform),
     ),
     Claim(
         name="One of K paths hits",
         label="thm-k-fold",
         status="sharpened",
         note="The slide's first approximation is an equality, and its second is not needed.",
-        source=TALK,
-        results=("Refining the distributions",),
+        source=talk("Refining the distributions"),
         problem="three draws from four paths, by listing them",
         check=_any_of,
         right=lambda h, K: 1 - (1 - h) ** K,
-        wrong=lambda h, K: K * h,
-        mistake="K times the chance for one path",
+        wrong=("K times the chance for one path", lambda h, K: K * h),
     ),
     Claim(
         name="K-fold hit rate",
         label="thm-k-fold",
-        status="holds",
         note="K draws pay K times the divergence.",
-        source=TALK,
-        results=("Refining the distributions",),
+        source=talk("Refining the distributions"),
         function="dlm.bounds.k_fold_hit_rate",
         problem="posteriors that memorize the rows, summed exactly",
         check=_memorized,
         right=lambda K: K,
-        wrong=lambda K: 1,
-        mistake="the divergence paid once",
+        wrong=("the divergence paid once", lambda K: 1),
     ),
     Claim(
         name="The mean path",
         label="cor-mean-path",
-        status="holds",
         note="Where the mean misses, at least half of the drawn paths do.",
         problem="200 Gaussians whose mean just misses",
         check=_mean_path,
         right=0.5,
-        wrong=0.4,
-        mistake="60% of them",
+        wrong=("60% of them", 0.4),
     ),
     Claim(
         name="Certificate of a smoother",
         label="cor-mean-path",
-        status="holds",
         note="It does not need the model to be right.",
         function="dlm.sde.certify",
         problem="60 samples at stratified times, from a path that the model does not expect",
         check=_end_to_end,
         right=lambda cert: cert.gibbs_bound,
-        wrong=lambda cert: cert.empirical,
-        mistake="the miss rate on the rows",
+        wrong=("the miss rate on the rows", lambda cert: cert.empirical),
     ),
     Claim(
         name="Predictive density of a path",
         label="thm-path-density",
-        status="holds",
         note="With the noise included, the density needs no ball and no remainder.",
         function="dlm.bounds.path_density_bound",
         problem="a posterior centered on the rows, 200 samples",
         check=_density,
         right=1,
-        wrong=0,
-        mistake="no divergence",
+        wrong=("no divergence", 0),
     ),
     Claim(
         name="Density of a small ball",
         label="lem-small-ball",
         status="corrected",
         note="Two typos, which may be our scan's. The later slides have the right density.",
-        source=TALK,
-        results=("Generalisation analysis",),
+        source=talk("Generalisation analysis"),
         problem="a disc of radius 0.03",
         check=_limit,
         right=lambda det, square: np.exp(-square / 2) / (2 * np.pi * np.sqrt(det)),
-        wrong=lambda det, square: np.exp(-square) / (2 * np.pi * det),
-        mistake="the formula as our scan has it",
+        wrong=(
+            "the formula as our scan has it",
+            lambda det, square: np.exp(-square) / (2 * np.pi * det),
+        ),
     ),
     Claim(
         name="Remainder of a small ball",
         label="lem-small-ball",
         status="holds under a condition",
         note="The hit rate is proportional to the density only in the limit of a small ball.",
-        source=TALK,
-        results=("Error estimates",),
+        source=talk("Error estimates"),
         problem="2,000 Gaussians in three dimensions",
         check=_remainder,
         right=1,
-        wrong=0.9,
-        mistake="nine tenths of the remainder",
+        wrong=("nine tenths of the remainder", 0.9),
     ),
     Claim(
         name="Rare hits give weak bounds",
         label="prop-weak",
-        status="holds",
         note="The book says how weak. We read the slide's kl with the sample's rate first.",
-        source=TALK,
-        results=("Error estimates",),
+        source=talk("Error estimates"),
         function="dlm.bounds.kl_inverse_lower",
         problem="a grid of hit rates and budgets",
         check=_weak,
         right=1,
-        wrong=2,
-        mistake="twice the exponent",
+        wrong=("twice the exponent", 2),
     ),
     Claim(
         name="What K draws buy",
         label="prop-dilution",
-        status="holds",
         note="For the hit rate of one path, at most a smaller charge for confidence.",
         problem="eight sets of hit probabilities",
         check=_dilution,
         right=lambda K: K,
-        wrong=lambda K: 1,
-        mistake="that they buy nothing",
+        wrong=("that they buy nothing", lambda K: 1),
     ),
     Claim(
         name="Density without noise",
@@ -343,14 +328,12 @@ CLAIMS = [
         note="The talk declares the condition: its two approximations must be accurate. "
         "Where they are not, the formula can fail, and a guarantee needs the exact hit rate and a "
         "remainder.",
-        source=TALK,
-        results=("Final result",),
+        source=talk("Final result"),
         function="dlm.bounds.small_ball_approximation",
         problem="Brownian motion, with a wide and a narrow posterior, 200 samples",
         check=_spike,
         right=_with_remainder,
-        wrong=_without,
-        mistake="the approximation used for a ball that is not small",
+        wrong=("the approximation used for a ball that is not small", _without),
     ),
     Claim(
         name="The Lorenz row",
@@ -358,12 +341,10 @@ CLAIMS = [
         status="holds under a condition",
         note="Its numbers agree if A is the whole budget, which is our guess. We lack the settings "
         "to rerun it.",
-        source=TALK,
-        results=("Small scale experiment",),
+        source=talk("Small scale experiment"),
         problem="the slide's numbers, with the best volume",
         check=_table,
         right=49 * 3.536 - math.log(50 / 0.05),
-        wrong=3.536,
-        mistake="A read as the divergence alone, with the best volume",
+        wrong=("A read as the divergence alone, with the best volume", 3.536),
     ),
 ]

@@ -9,18 +9,20 @@ from scipy import integrate, special, stats
 from dlm import bounds
 from dlm.bounds.evidence import Task
 from dlm.bounds.priors import localized_kl
-from dlm.checks._claims.claim import TALK, Claim
+from dlm.checks._claims.claim import Claim, talk
 from dlm.checks.harness import Verdict, at_most, coverage, equal
 from dlm.losses import ZeroOne
 from dlm.margin import posterior, priors
 from dlm.margin.svm import Space, svm_path
 
-_LINEAR, _LAMBDAS = Space("linear", 1.0), np.array([0.01])
+_LINEAR = Space("linear", 1.0)
+_LAMBDAS = np.array([0.01])
 
 
 def _gibbs_error(formula: Callable[[float], float]) -> Verdict:
     """In the plane, integrate the chance that the second weight puts a row on the wrong side."""
-    u, angles = np.array([1.5, -0.5]), np.linspace(0.3, 2.8, 6)
+    u = np.array([1.5, -0.5])
+    angles = np.linspace(0.3, 2.8, 6)
     first = np.linspace(-7, 10, 2001)
     wrong = special.ndtr(-np.outer(1 / np.tan(angles), first) - u[1])
     found = integrate.trapezoid(wrong * stats.norm.pdf(first, u[0]), first)
@@ -39,7 +41,7 @@ def _noise(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     return rng.normal(size=(40, 60)), rng.choice([-1.0, 1.0], 40)
 
 
-def _fit(X: np.ndarray, y: np.ndarray, centers: list, n_prior: int) -> posterior.Posterior:
+def _fit(X: np.ndarray, y: np.ndarray, centers: list, n_prior: int) -> posterior.ShiftedPrior:
     nats = Task(ZeroOne(), 0.025, n_prior).nats(len(y) - n_prior) + np.log(len(posterior.SCALES))
     return posterior.least_bound(_LINEAR, centers, posterior.SCALES, X, y, n_prior, nats)
 
@@ -66,10 +68,14 @@ def _decay(square: Callable[[int], float]) -> Verdict:
 
 
 def _stability(factor: float) -> Verdict:
-    rng, moves, limits = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    moves = []
+    limits = []
     for lam in np.repeat([0.01, 0.1, 1], 5):
-        X, y = rng.normal(size=(12, 3)), rng.choice([-1.0, 1.0], 12)
-        gram, flipped = _LINEAR.gram(X, X), y * np.where(np.arange(12) == 0, -1, 1)
+        X = rng.normal(size=(12, 3))
+        y = rng.choice([-1.0, 1.0], 12)
+        gram = _LINEAR.gram(X, X)
+        flipped = y * np.where(np.arange(12) == 0, -1, 1)
         a, b = (svm_path(gram, labels, np.array([lam]))[0] for labels in (y, flipped))
         change = a.weights - b.weights
         moves += [np.sqrt(change @ gram @ change), a.norm - a.error]
@@ -83,11 +89,14 @@ def _center_error(size: int, share: float) -> Verdict:
     With lambda = 1 an SVM is the mean of its rows, whose error comes nearest to the radius far in
     the tail. Its quantile is a binomial one. Size 0 stands for E y phi(x).
     """
-    n, delta = 60, 1e-7
+    n = 60
+    delta = 1e-7
     most = int(stats.binom.isf(delta / 2, n, 0.5))  # of either sign, but for a chance of delta
-    errors, radii = [], []
+    errors = []
+    radii = []
     for positive in (n - most, n // 2, most):
-        X, y = np.zeros((n, 1)), np.where(np.arange(n) < positive, 1.0, -1.0)
+        X = np.zeros((n, 1))
+        y = np.where(np.arange(n) < positive, 1.0, -1.0)
         center = priors.expected_feature(y, 0, delta)
         if size:
             center = priors.expected_svm(_LINEAR, X, y, 0, size, np.ones(1), delta)[0]
@@ -107,12 +116,15 @@ def _estimated(share: float) -> Verdict:
 
 def _tilts(true: np.ndarray, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The prior and posterior with these energies on a finite class, and their divergence."""
-    log_p, log_q = special.log_softmax(-true), special.log_softmax(-seen)
+    log_p = special.log_softmax(-true)
+    log_q = special.log_softmax(-seen)
     return np.exp(log_p), np.exp(log_q), float(np.exp(log_q) @ (log_q - log_p))
 
 
 def _two_gaps(weight: float) -> Verdict:
-    rng, found, limits = np.random.default_rng(0), [], []
+    rng = np.random.default_rng(0)
+    found = []
+    limits = []
     for _ in range(200):
         true = rng.normal(size=5)
         seen = true + rng.normal(size=5)
@@ -153,15 +165,12 @@ def _expected_center(name: str, note: str, size: int) -> Claim:
     return Claim(
         name=name,
         label="cor-expected-centers",
-        status="holds",
         note=note,
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         problem="60 rows that differ only in their fair signs, at the exact quantile of the error",
         check=partial(_center_error, size),
         right=1,
-        wrong=2 / 3,
-        mistake="two thirds of the radius",
+        wrong=("two thirds of the radius", 2 / 3),
     )
 
 
@@ -169,55 +178,44 @@ CLAIMS = [
     Claim(
         name="Gaussian posterior on hyperplanes",
         label="prop-gaussian-classifier",
-        status="holds",
         note="A classical fact.",
         problem="six rows in the plane, by numerical integration",
         check=_gibbs_error,
         right=lambda margin: special.ndtr(-margin),
-        wrong=lambda margin: special.ndtr(-margin / np.sqrt(2)),
-        mistake="twice the variance",
+        wrong=("twice the variance", lambda margin: special.ndtr(-margin / np.sqrt(2))),
     ),
     Claim(
         name="Choices from a grid",
         label="cor-choices",
-        status="holds",
         note="A union bound.",
         problem="the best of 1,000 useless priors, summed exactly",
         check=_best_of_many,
         right=np.log(1000),
-        wrong=0.0,
-        mistake="no charge for the choice",
+        wrong=("no charge for the choice", 0.0),
     ),
     Claim(
         name="Prior learned on a split",
         label="thm-split-prior",
-        status="holds",
         note="The bound must not count the prior's rows.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         problem=f"{_NOISE}, 100 samples",
         check=_split,
         right=20,
-        wrong=40,
-        mistake="a prior trained on the counted rows too",
+        wrong=("a prior trained on the counted rows too", 40),
     ),
     Claim(
         name="Prior with an estimated center",
         label="thm-estimated-center",
-        status="holds",
         note="The talk outlines these steps, and leaves the formulas to a later speaker.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         problem=f"{_NOISE}, 60 samples",
         check=_estimated,
         right=1,
-        wrong=0,
-        mistake="the estimate taken for the true center",
+        wrong=("the estimate taken for the true center", 0),
     ),
     Claim(
         name="Concentration of a stable vector",
         label="lem-stable-vector",
-        status="holds",
         note="Its leading constants are smaller than the published ones.",
         function="dlm.bounds.stability_radius",
         problem="the mean of 400 signs, summed exactly",
@@ -226,19 +224,16 @@ CLAIMS = [
             bounds.mean_radius(400, delta=0.05),
             bounds.stability_radius(400, change=2 / 400, delta=0.05),
         ),
-        wrong=1 / 20,
-        mistake="no term for chance",
+        wrong=("no term for chance", 1 / 20),
     ),
     Claim(
         name="Stability of the SVM",
         label="lem-svm-stability",
-        status="holds",
         note="The first bound is attained.",
         problem="15 samples, each with one label flipped",
         check=_stability,
         right=2,
-        wrong=1.9,
-        mistake="1.9 for the constant 2",
+        wrong=("1.9 for the constant 2", 1.9),
     ),
     _expected_center("Center at the expected feature", "It gains when classes lie far apart.", 0),
     _expected_center("Center at the expected small SVM", "Estimated from disjoint blocks.", 6),
@@ -246,61 +241,52 @@ CLAIMS = [
     Claim(
         name="KL between two tilts",
         label="lem-two-gaps",
-        status="holds",
         note="The step that removes the unknown normalizer.",
         problem="200 random pairs of energies",
         check=_two_gaps,
         right=1,
-        wrong=0,
-        mistake="the prior's gap left out",
+        wrong=("the prior's gap left out", 0),
     ),
     Claim(
         name="Prior from the true risk",
         label="thm-localized",
-        status="holds",
         note="It is for the exact Gibbs posterior only. The constants are the book's.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         function="dlm.bounds.localized_bound",
         problem="20,000 useless predictors, 200 samples",
         check=_localized,
         right=lambda error: bounds.localized_bound(error, 400, gamma=200, delta=0.05),
-        wrong=lambda error: bounds.holdout_kl(error, 400, delta=0.05),
-        mistake="the bound for one fixed predictor",
+        wrong=(
+            "the bound for one fixed predictor",
+            lambda error: bounds.holdout_kl(error, 400, delta=0.05),
+        ),
     ),
     Claim(
         name="Decay of the complexity term",
         label="thm-estimated-center",
-        status="holds",
         note="For a fixed factor, the charge for the center falls like $1/n$.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         function="dlm.bounds.mean_radius",
         problem="the exact 95% quantile for the mean of n random signs, for three n",
         check=_decay,
         right=lambda n: bounds.mean_radius(n, delta=0.05) ** 2,
-        wrong=lambda n: 12 / n**2,
-        mistake="a decay like the square of 1/n",
+        wrong=("a decay like the square of 1/n", lambda n: 12 / n**2),
     ),
     Claim(
         name="Tighter bounds from the true risk",
         label="sec-true-risk",
         status="remark",
         note="The talk reports a later speaker's results. The book tests only its own versions.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
     ),
     Claim(
         name="Prior from smoothness",
         label="thm-manifold",
-        status="holds",
         note="The talk names this extension without a formula; the constants are the book's.",
-        source=TALK,
-        results=_SLIDE,
+        source=talk(*_SLIDE),
         problem="thresholds on 12 points, where the true KL is known, 300 samples",
         check=_manifold,
         right=200,
-        wrong=0.2,
-        mistake="a thousandth of the penalty's range",
+        wrong=("a thousandth of the penalty's range", 0.2),
     ),
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize, stats
 
 from dlm import bounds
-from dlm.checks._claims.claim import PAPER, Claim, eqs, least_form
+from dlm.checks._claims.claim import Claim, least_form, paper
 from dlm.checks.harness import Verdict, at_most, equal
 from dlm.checks.problems import CoinProblem
 
@@ -47,7 +47,8 @@ def _mean_distance(d: int, rho: float) -> float:
 def _blurring(distance: Callable[[np.ndarray], float]) -> Verdict:
     """Cones of slope 2 around random points; the first has its tip at the reference point."""
     rng = np.random.default_rng(0)
-    points, reference = rng.uniform(-0.3, 0.3, (4000, 3)), np.array([0.05, 0, -0.1])
+    points = rng.uniform(-0.3, 0.3, (4000, 3))
+    reference = np.array([0.05, 0, -0.1])
     tips = np.vstack([reference, rng.uniform(-1, 1, (20, 3))])
     averaged = 2 * np.abs(points[:, None] - tips).max(axis=2).mean(axis=0)
     change = np.abs(averaged - 2 * np.abs(reference - tips).max(axis=1))
@@ -72,7 +73,8 @@ def _best_jitter(dropped: float) -> Verdict:
 
 
 def _theorem(psi: Callable[[CoinProblem, float], float]) -> Verdict:
-    values, limits = [], []
+    values = []
+    limits = []
     for coins, lam in itertools.product(_COINS, _LAMBDAS):
         box = {"dimension": coins.dimension, "radius": 1, "lipschitz": 1}
         values.append(coins.excess(coins.dimension / (3 * lam)))
@@ -89,9 +91,11 @@ def _psi(divisor: float) -> Verdict:
 
 
 def _corollary(power: float) -> Verdict:
-    values, limits = [], []
+    values = []
+    limits = []
     for coins in _COINS:
-        d, n = coins.dimension, coins.n
+        d = coins.dimension
+        n = coins.n
         box: Any = {"dimension": d, "radius": 1, "lipschitz": 1, "loss_range": (-1, 1), "n": n}
         for form, lam in [("published", n**0.5), ("sharper", bounds.randomized_erm_lambda(**box))]:
             if d <= 3 * lam:
@@ -102,8 +106,11 @@ def _corollary(power: float) -> Verdict:
 
 def _product(keeps_psi: bool) -> Verdict:
     """The sum of two coin problems, stretched to radii 1 and 2 and slopes 2 and 0.5."""
-    d, B, L = np.array([2, 3]), np.array([1.0, 2.0]), np.array([2.0, 0.5])
-    values, limits = [], []
+    d = np.array([2, 3])
+    B = np.array([1.0, 2.0])
+    L = np.array([2.0, 0.5])
+    values = []
+    limits = []
     for n, mean, lam in itertools.product([1, 25], [0.15, 0.5], _LAMBDAS):
         blocks = [CoinProblem(dimension=size, n=n, mean=mean) for size in d]
         parts = list(zip(blocks, B * L, d / (3 * L * lam * B), strict=True))
@@ -118,156 +125,127 @@ CLAIMS = [
     Claim(
         name="Excess below the gap",
         label="lem-excess-gap",
-        status="holds",
         note="The usual first step for ERM.",
-        source=PAPER,
-        results=("Lemma 1", *eqs(16)),
+        source=paper("Lemma 1", 16),
         problem=_EXACTLY,
         check=_over_jitters(_inner_excess, "expected excess"),
         right=lambda coins, rho, lam: coins.gap(rho) + 1e-12,
-        wrong=lambda coins, rho, lam: coins.gap(rho) / 3 + 1e-12,
-        mistake="a third of the gap",
+        wrong=("a third of the gap", lambda coins, rho, lam: coins.gap(rho) / 3 + 1e-12),
     ),
     Claim(
         name="The gap",
         label="lem-gap",
-        status="holds",
         note="It holds for every prior.",
-        source=PAPER,
-        results=("Lemma 2", *eqs(17)),
+        source=paper("Lemma 2", 17),
         problem=_EXACTLY,
         check=_over_jitters(CoinProblem.gap, "expected gap"),
         right=_price,
-        wrong=lambda coins, rho, lam: coins.psi(lam) / lam,
-        mistake="no KL term",
+        wrong=("no KL term", lambda coins, rho, lam: coins.psi(lam) / lam),
     ),
     Claim(
         name="Jitter and a Lipschitz loss",
         label="lem-blur",
-        status="holds",
         note="It is an equality for a cone.",
-        source=PAPER,
-        results=("Lemma 3", *eqs(18, 20, 22)),
+        source=paper("Lemma 3", 18, 20, 22),
         problem="21 cones in three dimensions",
         check=_blurring,
         right=lambda offsets: np.abs(offsets).max(axis=1).mean(),
-        wrong=lambda offsets: np.abs(offsets.mean(axis=0)).max(),
-        mistake="the norm of the mean offset",
+        wrong=("the norm of the mean offset", lambda offsets: np.abs(offsets.mean(axis=0)).max()),
     ),
     Claim(
         name="Any jitter",
         label="lem-any-jitter",
-        status="holds",
         note="It joins the three lemmas before it.",
-        source=PAPER,
-        results=("Lemma 4", *eqs(19, 21, 23, 24)),
+        source=paper("Lemma 4", 19, 21, 23, 24),
         problem=_EXACTLY,
         check=_over_jitters(CoinProblem.excess, "expected excess"),
         right=lambda c, rho, lam: 2 * _mean_distance(c.dimension, rho) + rho + _price(c, rho, lam),
-        wrong=_price,
-        mistake="no charge for the jitter",
+        wrong=("no charge for the jitter", _price),
     ),
     Claim(
         name="KL of a cube",
         label="thm-randomized-erm",
-        status="holds",
         note="With the uniform prior it is a ratio of volumes.",
-        source=PAPER,
-        results=eqs(25),
+        source=paper(25),
         problem="a grid of 64,000 cells",
         check=_jitter_kl,
         right=lambda d, rho: d * math.log(1 / rho),
-        wrong=lambda d, rho: math.log(1 / rho),
-        mistake="no factor d",
+        wrong=("no factor d", lambda d, rho: math.log(1 / rho)),
     ),
     Claim(
         name="Cube of any width",
         label="thm-randomized-erm",
         status="sharpened",
         note=r"The factor 3 can be $(3d+1)/(d+1)$.",
-        source=PAPER,
-        results=eqs(26),
+        source=paper(26),
         problem=_EXACTLY,
         check=_over_jitters(CoinProblem.excess, "expected excess"),
         right=lambda coins, rho, lam: 3 * rho + _price(coins, rho, lam),
-        wrong=lambda coins, rho, lam: 3 * rho + coins.psi(lam) / lam,
-        mistake="no volume term",
+        wrong=("no volume term", lambda coins, rho, lam: 3 * rho + coins.psi(lam) / lam),
     ),
     Claim(
         name="Best width",
         label="thm-randomized-erm",
-        status="holds",
         note="It is the minimum of eq 26, if that jitter fits in the box.",
-        source=PAPER,
-        results=eqs(27),
+        source=paper(27),
         function="dlm.bounds.randomized_erm_bound",
         problem="numerical minimization over the width",
         check=_best_jitter,
         right=0,
-        wrong=5 / 40,
-        mistake="the first d dropped",
+        wrong=("the first d dropped", 5 / 40),
     ),
     Claim(
         name="Randomized ERM",
         label="thm-randomized-erm",
         status="holds under a condition",
         note="The prior is the uniform one that the proof uses, and the jitter fits in the box.",
-        source=PAPER,
-        results=("Theorem 1", *eqs(1)),
+        source=paper("Theorem 1", 1),
         function="dlm.bounds.randomized_erm_bound",
         problem=_EXACTLY,
         check=_theorem,
         right=CoinProblem.psi,
-        wrong=lambda coins, lam: 0.0,
-        mistake="a point-mass prior",
+        wrong=("a point-mass prior", lambda coins, lam: 0.0),
     ),
     Claim(
         name="Psi of a bounded loss",
         label="lem-psi",
         status="sharpened",
         note=r"$\lambda^2 R^2 / (8n)$ is at most a quarter of the paper's $2 \lambda^2 c^2 / n$.",
-        source=PAPER,
-        results=("Section 2.1",),
+        source=paper("Section 2.1"),
         problem="the coin problems, and a fair coin, exactly",
         check=_psi,
         right=8,
-        wrong=16,
-        mistake="16 in place of 8",
+        wrong=("16 in place of 8", 16),
     ),
     Claim(
         name="Bounded loss",
         label="cor-bounded",
         status="sharpened",
         note=r"With the best $\lambda$, the bound grows like $\sqrt d$ and not like $d$.",
-        source=PAPER,
-        results=("Corollary 2", *eqs(2, 28)),
+        source=paper("Corollary 2", 2, 28),
         function="dlm.bounds.randomized_erm_excess",
         problem=_EXACTLY,
         check=_corollary,
         right=0,
-        wrong=0.5,
-        mistake="a rate of 1/n",
+        wrong=("a rate of 1/n", 0.5),
     ),
     Claim(
         name="Product of boxes",
         label="thm-product",
         status="sharpened",
         note="Each block may have its own Lipschitz constant. Each jitter must fit in its box.",
-        source=PAPER,
-        results=eqs(29),
+        source=paper(29),
         function="dlm.bounds.randomized_erm_bound",
         problem="sums of two coin problems, exactly",
         check=_product,
         right=True,
-        wrong=False,
-        mistake="no Psi",
+        wrong=("no Psi", False),
     ),
     Claim(
         name="Unbounded losses",
         label="sec-unbounded",
         status="remark",
         note=r"The theorem needs only a finite $\Psi$.",
-        source=PAPER,
-        results=("Footnote 1",),
+        source=paper("Footnote 1"),
     ),
 ]

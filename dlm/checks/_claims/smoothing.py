@@ -9,13 +9,15 @@ from jax.tree_util import Partial
 from scipy import integrate, linalg, stats
 
 from dlm import sde
-from dlm.checks._claims.claim import TALK, Claim
+from dlm.checks._claims.claim import Claim, talk
 from dlm.checks.harness import Verdict, at_most, equal
 from dlm.sde import chain, quadrature, sweep
 
-_DT, _N = 0.1, 6
+_DT = 0.1
+_N = 6
 _LINEAR = np.array([[-1.0, 2.0], [-0.5, -0.3]])
-_STEPS, _Y = [1, 4, 4, 6], np.array([0.9, -0.4, -0.2, 0.7])
+_STEPS = [1, 4, 4, 6]
+_Y = np.array([0.9, -0.4, -0.2, 0.7])
 _DATA: dict[str, Any] = {"times": np.multiply(_STEPS, _DT), "y": _Y, "span": (0, 0.6), "dt": _DT}
 
 
@@ -63,7 +65,9 @@ def _conditioned() -> tuple[np.ndarray, np.ndarray, float]:
 
 def _euler(scale: Callable[[float], float]) -> Verdict:
     """Drift -x up to time 1. A chain of 10,000 steps stands for the solution; ours has 100."""
-    model, errors, limits = sde.ornstein_uhlenbeck(rate=1), [], []
+    model = sde.ornstein_uhlenbeck(rate=1)
+    errors = []
+    limits = []
     for seed in range(5):
         fine = sde.simulate(model, span=(0, 1), dt=1e-4, random_state=seed)[1][:, 0]
         x = [fine[0]]
@@ -76,9 +80,11 @@ def _euler(scale: Callable[[float], float]) -> Verdict:
 
 
 def _gap(order: int) -> Verdict:
-    (post, q), (*exact, surprise) = _fit(0.0, tied=True), _conditioned()
+    post, q = _fit(0.0, tied=True)
+    *exact, surprise = _conditioned()
     (m, S), (center, cov) = [joint(q, _DT), exact][::order]
-    ratio, offset = np.linalg.solve(cov, S), (m - center) @ np.linalg.solve(cov, m - center)
+    ratio = np.linalg.solve(cov, S)
+    offset = (m - center) @ np.linalg.solve(cov, m - center)
     kl = (np.trace(ratio) - len(m) - np.linalg.slogdet(ratio)[1] + offset) / 2
     return equal(post.free_energy, surprise + kl)
 
@@ -93,13 +99,17 @@ def _moments(dropped: float) -> Verdict:
 
 def _moment_equations(left: Callable[[np.ndarray], np.ndarray]) -> Verdict:
     """A drift that turns in time, on a chain of 10,000 steps."""
-    Sigma, t = _model(0.0).diffusion_cov, np.arange(10_000) / 10_000
+    Sigma = _model(0.0).diffusion_cov
+    t = np.arange(10_000) / 10_000
 
     def slope(s: float, state: np.ndarray) -> np.ndarray:
-        A, m, S = s * np.eye(2) - _LINEAR, state[:2], state[2:].reshape(2, 2)
+        A = s * np.eye(2) - _LINEAR
+        m = state[:2]
+        S = state[2:].reshape(2, 2)
         return np.append(s - A @ m, Sigma - left(A) @ S - S @ left(A).T)
 
-    A, b = t[:, None, None] * np.eye(2) - _LINEAR, np.outer(t, [1, 1])
+    A = t[:, None, None] * np.eye(2) - _LINEAR
+    b = np.outer(t, [1, 1])
     q = chain.Chain(np.ones(2), np.eye(2), A, b, np.broadcast_to(Sigma * 1e-4, A.shape))
     m, S = chain.moments(q, 1e-4)
     solved = integrate.solve_ivp(slope, (0, 1), np.append(q.m0, q.S0), rtol=1e-8).y[:, -1]
@@ -108,12 +118,15 @@ def _moment_equations(left: Callable[[np.ndarray], np.ndarray]) -> Verdict:
 
 def _draws(tied: bool, count: int) -> tuple[sde.Posterior, np.ndarray, np.ndarray, np.ndarray]:
     """A fit to the bent drift; for drawn paths, f - f_L, the noise, and log q/p given x_0."""
-    post, Sigma = _fit(1.0, tied)[0], _model(1.0).diffusion_cov
+    post = _fit(1.0, tied)[0]
+    Sigma = _model(1.0).diffusion_cov
     paths = post.sample(count, random_state=0)
-    x, moves = paths[:, :-1], np.diff(paths, axis=1)
+    x = paths[:, :-1]
+    moves = np.diff(paths, axis=1)
     f = x @ _LINEAR.T + np.stack([x[..., 1] ** 2, -x[..., 0] * x[..., 1]], axis=-1)
     f_L = post.b - chain.apply(post.A, x)
-    noise, normal = moves - f_L * _DT, stats.multivariate_normal
+    noise = moves - f_L * _DT
+    normal = stats.multivariate_normal
     log_q = sum(normal(cov=C).logpdf(noise[:, k]) for k, C in enumerate(post.step_cov))
     return post, f - f_L, noise, log_q - normal(cov=Sigma * _DT).logpdf(moves - f * _DT).sum(axis=1)
 
@@ -125,7 +138,8 @@ def _girsanov(sign: int) -> Verdict:
 
 
 def _path_kl(starts_counted: int) -> Verdict:
-    (post, _, _, log_ratio), model = _draws(tied=False, count=100_000), _model(1.0)
+    post, _, _, log_ratio = _draws(tied=False, count=100_000)
+    model = _model(1.0)
     first = stats.multivariate_normal(post.mean[0], post.cov[0])
     prior = stats.multivariate_normal(model.initial_mean, model.initial_cov)
     x = first.rvs(len(log_ratio), random_state=1)
@@ -143,9 +157,11 @@ def _quadrature(fewer: int) -> Verdict:
 
 def _conditions(dt: float) -> Verdict:
     """At the minimum that the other method finds."""
-    model, q = _model(1.0), _fit(1.0, tied=False)[1]
+    model = _model(1.0)
+    q = _fit(1.0, tied=False)[1]
     problem = chain.problem_of(model, **_DATA, whole=True)
-    fit, Sigma = chain.evaluate(problem, q), model.diffusion_cov
+    fit = chain.evaluate(problem, q)
+    Sigma = model.diffusion_cov
     lam, Psi = sweep.multipliers(problem, fit)
     A = 2 * Sigma @ Psi[1:] @ (np.eye(2) - q.A * dt) - fit.F
     b = chain.apply(fit.F + q.A, fit.m[:-1]) + fit.c - lam[1:] @ Sigma
@@ -166,52 +182,42 @@ CLAIMS = [
         label="prop-euler",
         status="holds under a condition",
         note="Proved for a Lipschitz drift. The book then works with the chain itself.",
-        source=TALK,
-        results=("Stochastic Differential Equation Models",),
+        source=talk("Stochastic Differential Equation Models"),
         function="dlm.sde.simulate",
         problem="five paths, each against a chain with 100 times the steps",
         check=_euler,
         right=np.sqrt,
-        wrong=lambda dt: dt,
-        mistake="noise of size dt, not its square root",
+        wrong=("noise of size dt, not its square root", lambda dt: dt),
     ),
     Claim(
         name="Free energy",
         label="prop-free-energy",
-        status="holds",
         note="Minimizing it minimizes the divergence from the approximation to the posterior.",
-        source=TALK,
-        results=("Variational approximation",),
+        source=talk("Variational approximation"),
         function="dlm.sde.smooth",
         problem=f"{_PLANE}, against dense conditioning",
         check=_gap,
         right=1,
-        wrong=-1,
-        mistake="the divergence in the other direction",
+        wrong=("the divergence in the other direction", -1),
     ),
     Claim(
         name="Moments of the chain",
         label="prop-moments",
-        status="holds",
         note="They keep a term of second order in the step.",
         problem=f"{_PLANE}, against its dense covariance",
         check=_moments,
         right=0,
-        wrong=1,
-        mistake="an Euler step of the covariance equation",
+        wrong=("an Euler step of the covariance equation", 1),
     ),
     Claim(
         name="Moment equations",
         label="prop-moments",
-        status="holds",
         note="They are the limit of the chain's recursions.",
-        source=TALK,
-        results=("KL divergence",),
+        source=talk("KL divergence"),
         problem="a chain of 10,000 steps, against an ODE solver",
         check=_moment_equations,
         right=lambda A: A,
-        wrong=np.transpose,
-        mistake="the transpose of A",
+        wrong=("the transpose of A", np.transpose),
     ),
     Claim(
         name="Girsanov's formula",
@@ -219,63 +225,52 @@ CLAIMS = [
         status="holds under a condition",
         note="With the talk's signs, if the two processes start alike. The book proves it for the "
         "chain.",
-        source=TALK,
-        results=("Girsanov change of measure",),
+        source=talk("Girsanov change of measure"),
         problem="20 paths of a nonlinear chain, against their densities",
         check=_girsanov,
         right=-1,
-        wrong=1,
-        mistake="the other sign of the noise term",
+        wrong=("the other sign of the noise term", 1),
     ),
     Claim(
         name="Divergence between paths",
         label="thm-path-kl",
         status="holds under a condition",
         note="The two processes must start alike. If they do not, add the divergence of the start.",
-        source=TALK,
-        results=("KL divergence",),
+        source=talk("KL divergence"),
         function="dlm.sde.smooth",
         problem="a nonlinear chain, against 100,000 drawn paths",
         check=_path_kl,
         right=1,
-        wrong=0,
-        mistake="no term for the start",
+        wrong=("no term for the start", 0),
     ),
     Claim(
         name="Exact quadrature",
         label="lem-quadrature",
-        status="holds",
         note="A classical fact. It makes the divergence exact for a polynomial drift.",
         problem="degrees 1 to 4 in three dimensions",
         check=_quadrature,
         right=0,
-        wrong=1,
-        mistake="one node fewer",
+        wrong=("one node fewer", 1),
     ),
     Claim(
         name="Lagrangian conditions",
         label="prop-sweep",
-        status="holds",
         note="The talk names the method without its formulas. These are for the chain.",
-        source=TALK,
-        results=("KL divergence",),
+        source=talk("KL divergence"),
         function="dlm.sde.smooth",
         problem="a nonlinear chain, at the minimum that natural gradients find",
         check=_conditions,
         right=_DT,
-        wrong=0,
-        mistake="the conditions of continuous time",
+        wrong=("the conditions of continuous time", 0),
     ),
     Claim(
         name="The linear stand-in",
         label="thm-natural-step",
-        status="holds",
         note="For a linear drift it gives the exact posterior, if each step's noise is free.",
         function="dlm.sde.smooth",
         problem=f"{_PLANE}, against dense conditioning",
         check=_exact,
         right=False,
-        wrong=True,
-        mistake="each step keeps the prior's noise",
+        wrong=("each step keeps the prior's noise", True),
     ),
 ]

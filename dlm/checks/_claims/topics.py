@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from dlm import bounds, erm
-from dlm.checks._claims.claim import PAPER, Claim, eqs
+from dlm.checks._claims.claim import Claim, paper
 from dlm.checks.harness import Verdict, at_most, equal, expectation, supremum
 from dlm.erm.topics import mean_proportions
 
-_W, _WORD = np.array([0.3, -0.7, 1.1]), np.array([0.5, 0.1, 0.02, 0.3])
+_W = np.array([0.3, -0.7, 1.1])
+_WORD = np.array([0.5, 0.1, 0.02, 0.3])
 _NARROW = 0.3  # a radius for C at which a coarse grid is exact to seven digits
 
 
@@ -40,7 +41,8 @@ def _derivatives(share: float) -> Verdict:
 @cache
 def _largest_tilt() -> np.ndarray:
     def distance(x: np.ndarray) -> float:
-        h, word = np.exp(x[:4]) / np.exp(x[:4]).sum(), x[4:]
+        h = np.exp(x[:4]) / np.exp(x[:4]).sum()
+        word = x[4:]
         return np.abs(h * word / (h @ word) - h).sum() / 2
 
     return supremum(
@@ -63,7 +65,8 @@ def _steepest(block: int, floor: float) -> np.ndarray:
     def slope(x: Any) -> Any:
         return jnp.abs(jnp.split(jax.grad(loss)(x[:9], floor ** x[9:]), [3])[block]).sum()
 
-    edge, gradient = np.repeat([25, _NARROW], [3, 6]), jax.jit(jax.grad(slope))
+    edge = np.repeat([25, _NARROW], [3, 6])
+    gradient = jax.jit(jax.grad(slope))
     box: dict[str, Any] = {"low": [*-edge, 0, 0, 0, 0], "high": [*edge, 1, 1, 1, 1]}
     return supremum(jax.jit(slope), bound=np.inf, gradient=gradient, starts=40, **box).values
 
@@ -100,11 +103,13 @@ def _chain_rule(keep: Callable[[np.ndarray], np.ndarray]) -> Verdict:
 def _one_document(share: float) -> Verdict:
     """Three topics of six words, and a document that no mixture of them describes."""
     topics = np.array([[45, 30, 10, 5, 5, 5], [5, 10, 40, 35, 5, 5], [5, 5, 5, 10, 35, 40]]).T / 100
-    truth, n = np.array([0.3, 0.1, 0.1, 0.2, 0.25, 0.05]), 100
+    truth = np.array([0.3, 0.1, 0.1, 0.2, 0.25, 0.05])
+    n = 100
     box: dict[str, Any] = {"dimension": 5, "radius": 2}
     model: dict[str, Any] = {"n_topics": 3, "floor": topics.min(), "radius": 2}
     best = erm.plain(erm.ctm_loss, topics, weights=truth, starts=3, random_state=0, **box).value
-    box["lipschitz"], limit = sum(bounds.ctm_lipschitz(**model)), bounds.ctm_excess(n=n, **model)
+    box["lipschitz"] = sum(bounds.ctm_lipschitz(**model))
+    limit = bounds.ctm_excess(n=n, **model)
     lam = bounds.randomized_erm_lambda(loss_range=(0, -np.log(topics.min())), n=n, **box)
 
     def trial(rng: np.random.Generator) -> tuple[float, float]:
@@ -120,79 +125,65 @@ CLAIMS = [
     Claim(
         name="Derivatives of the proportions",
         label="lem-topic-derivatives",
-        status="holds",
         note="Both derivatives of the softmax are as the appendix states them.",
-        source=PAPER,
-        results=("Appendix E",),
+        source=paper("Appendix E"),
         problem="autodiff, with four topics",
         check=_derivatives,
         right=1,
-        wrong=0,
-        mistake="no covariance term",
+        wrong=("no covariance term", 0),
     ),
     Claim(
         name="One token's pull",
         label="lem-tilt",
-        status="holds",
         note=r"A token moves the topics' probabilities by at most $\tau$ in total variation.",
         function="dlm.bounds.ctm_lipschitz",
         problem="a search over the proportions and the word's probabilities",
         check=_tilt,
         right=1,
-        wrong=0.99,
-        mistake="0.99 of the constant",
+        wrong=("0.99 of the constant", 0.99),
     ),
     Claim(
         name="Topic model: slope in the mean",
         label="thm-topic-lipschitz",
         status="sharpened",
         note=r"$2\tau < 2$ suffices, whatever the floor and the number of topics.",
-        source=PAPER,
-        results=eqs(32),
+        source=paper(32),
         function="dlm.bounds.ctm_lipschitz",
         problem=_SEARCH,
         check=_slope(0, floor=0.01),
         right=1,
-        wrong=0.99,
-        mistake="0.99 of the constant",
+        wrong=("0.99 of the constant", 0.99),
     ),
     Claim(
         name="Topic model: slope in the factor",
         label="thm-topic-lipschitz",
         status="sharpened",
         note=r"$(4M - 3) B \tau$ suffices, with no division by the floor.",
-        source=PAPER,
-        results=eqs(33),
+        source=paper(33),
         function="dlm.bounds.ctm_lipschitz",
         problem=_SEARCH,
         check=_slope(1, floor=1e-10),
         right=1,
-        wrong=8 / 9,
-        mistake="4M - 4 in place of 4M - 3",
+        wrong=("4M - 4 in place of 4M - 3", 8 / 9),
     ),
     Claim(
         name="From the covariance to its factor",
         label="cor-published-topics",
-        status="holds",
         note="Its factor is lower triangular, and its triu keeps that triangle, as it says.",
-        source=PAPER,
-        results=("Footnote 7",),
+        source=paper("Footnote 7"),
         problem="autodiff in C and in V",
         check=_chain_rule,
         right=np.tril,
-        wrong=np.triu,
-        mistake="the other triangle",
+        wrong=("the other triangle", np.triu),
     ),
     Claim(
         name="Randomized ERM for one document",
         label="cor-one-document",
-        status="holds",
         note="The topics' floor bounds the log loss, so the loss itself needs no smoothing.",
         function="dlm.bounds.ctm_excess",
         problem="randomized ERM with three topics, 20 samples of 100 tokens",
         check=_one_document,
         right=1,
-        wrong=1 / 1000,
-        mistake="a thousandth of the bound",
+        wrong=("a thousandth of the bound", 1 / 1000),
     ),
 ]

@@ -7,13 +7,15 @@ from scipy import optimize, special, stats
 
 from dlm.checks._claims.claim import Claim
 from dlm.checks.harness import Verdict, equal
-from dlm.gp.likelihoods import Array, Gaussian
-from dlm.gp.poisson import PoissonExp
+from dlm.likelihoods.base import Array
+from dlm.likelihoods.gaussian import Gaussian
+from dlm.likelihoods.poisson import PoissonExp
 
 
 def _gap(divergence: Callable[[Array, Array], float]) -> Verdict:
     """The estimators' two losses, against a divergence summed on a grid."""
-    f, row = np.linspace(-8, 9, 5001), (np.array([4.0]), np.array([0.5]), np.array([0.81]), 0.0)
+    f = np.linspace(-8, 9, 5001)
+    row = (np.array([4.0]), np.array([0.5]), np.array([0.81]))
     log_q = special.log_softmax(stats.norm.logpdf(f, 0.5, 0.9))
     log_updated = special.log_softmax(log_q + stats.poisson.logpmf(4, np.exp(f)))
     gap = PoissonExp().log_expected(*row).value - PoissonExp().expected_log(*row).value
@@ -22,14 +24,14 @@ def _gap(divergence: Callable[[Array, Array], float]) -> Verdict:
 
 def _best_variance(formula: Callable[[float], float]) -> Verdict:
     def loss(var: float, method: Callable, residual: float) -> float:
-        return -method(np.array([residual]), np.zeros(1), np.array([var]), 0.25).value[0]
+        return -method(np.array([residual]), np.zeros(1), np.array([var])).value[0]
 
     def best(*row: object) -> float:
         return optimize.minimize_scalar(loss, bounds=(0, 9), args=row, options={"xatol": 1e-8}).x
 
     residuals = [0.0, 0.3, 1.5]
-    bayes = [best(Gaussian().log_expected, e) for e in residuals]
-    gibbs = [best(Gaussian().expected_log, e) for e in residuals]
+    bayes = [best(Gaussian(0.25).log_expected, e) for e in residuals]
+    gibbs = [best(Gaussian(0.25).expected_log, e) for e in residuals]
     return equal([*bayes, *gibbs], [*map(formula, residuals), 0, 0, 0], 1e-5)
 
 
@@ -37,24 +39,20 @@ CLAIMS = [
     Claim(
         name="Gibbs minus Bayes",
         label="prop-gap",
-        status="holds",
         note="The gap is a KL divergence.",
         function="dlm.gp.reference.bayes_loss",
         problem="one Poisson row",
         check=_gap,
         right=lambda q, updated: np.exp(q) @ (q - updated),
-        wrong=lambda q, updated: np.exp(updated) @ (updated - q),
-        mistake="the KL reversed",
+        wrong=("the KL reversed", lambda q, updated: np.exp(updated) @ (updated - q)),
     ),
     Claim(
         name="Best latent variance",
         label="prop-variance",
-        status="holds",
         note="Only the Bayes loss can ask for more variance.",
         problem="numerical minimization for three residuals",
         check=_best_variance,
         right=lambda e: max(e**2 - 0.25, 0),
-        wrong=lambda e: e**2,
-        mistake="the noise forgotten",
+        wrong=("the noise forgotten", lambda e: e**2),
     ),
 ]

@@ -1,0 +1,309 @@
+"""The sparse GP estimators for real targets, counts and classes."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.metrics import r2_score
+from sklearn.utils import Tags
+
+from dlm._core import arguments, arrays, tables
+from dlm._core.estimator import Classifier, Regressor, fitting
+from dlm._core.public import public
+from dlm._core.rows import Array, Rows
+from dlm.gp.predictions import NumericPredictions, RealPredictions, by_blocks
+from dlm.gp.prior import Units, starting_noise
+from dlm.gp.sparse.base import SparseGP
+from dlm.likelihoods import bernoulli, poisson
+from dlm.likelihoods.base import Likelihood
+from dlm.likelihoods.gaussian import Gaussian
+from dlm.likelihoods.heteroscedastic import Heteroscedastic
+from dlm.likelihoods.negative_binomial import NegativeBinomial
+from dlm.likelihoods.softmax import MOST_CLASSES, Softmax
+from dlm.likelihoods.student_t import StudentT
+
+_REAL: dict[str, Any] = {
+    "gaussian": Gaussian,
+    "student_t": StudentT,
+    "heteroscedastic": Heteroscedastic,
+}
+_COUNTS = "poisson", "negative_binomial"
+
+
+def _name_or_own(setting: Any, names: Any) -> Any:
+    """The setting `likelihood`: a known name, or a copy of the user's own."""
+    if isinstance(setting, Likelihood):
+        return copy.deepcopy(setting)
+    if isinstance(name := arguments.scalar(setting), str) and name in names:
+        return name
+    raise ValueError(
+        f"likelihood must be one of {', '.join(map(repr, names))}, or an instance of a subclass of "
+        f"dlm.likelihoods.Likelihood; got {setting!r}."
+    )
+
+
+@public("dlm")
+@dataclass(kw_only=True, repr=False, eq=False)
+class SparseGPRegressor(RealPredictions, SparseGP):
+    """A sparse Gaussian process for a real target.
+
+    It trains on the log, squared and absolute losses, and with Gaussian noise on the pinball loss.
+    For DLM on a loss that resists outliers, wild targets are clipped for the standardizing and the
+    ELBO's stage. The :ref:`shared settings <sparse-gp-settings>` apply, and these:
+
+    Parameters
+    ----------
+    likelihood : {"gaussian", "student_t", "heteroscedastic"} or your own
+        See :class:`dlm.likelihoods.Likelihood` for your own.
+        "student_t" resists outliers, and learns its degrees of freedom. With
+        "heteroscedastic", the logarithm of the noise variance is a second latent function, on the
+        same length scales. The default schedule then lets DLM move only the two means, so that
+        :meth:`predict_latent` is about f alone. PAC-Bayes certifies the first two.
+    noise_variance : float or None
+        Where the noise variance starts; for "student_t", the square of the scale. It stays above a
+        millionth of the variance of y (of its square, if y is constant).
+    learn_noise : bool
+        False holds the likelihood's parameters at their start, which for "student_t" has 4 degrees
+        of freedom.
+
+    Attributes
+    ----------
+    likelihood_
+        The name of the likelihood, or a fitted copy of your own.
+    noise_variance_ : float
+        For "gaussian" and "student_t". DLM may move part of the noise into the latent variance,
+        where it can vary with the input; only their sum is trained to be right.
+    degrees_of_freedom_ : float
+        For "student_t". At 2 or less, the standard deviation of y is infinite.
+    max_log_density_ : float
+        No value of :meth:`log_predictive` exceeds this. It may be infinite.
+    """
+
+    likelihood: Any = "gaussian"
+    noise_variance: float | None = None
+    learn_noise: bool = True
+
+    def _rows(self, X: Array, y: Any, weight: Array, **extras: Any) -> Rows:
+        return Rows.of(X, tables.real_target(y, len(X)), weight)
+
+    def _starting_likelihood(self, first: Rows, X: Array) -> tuple[Likelihood, Units, bool]:
+        self.likelihood_ = _name_or_own(self.likelihood, _REAL)
+        learns = arguments.flag("learn_noise", self.learn_noise)
+        if (kind := _REAL.get(str(self.likelihood_))) is None:
+            if self.noise_variance is not None:
+                raise ValueError("noise_variance is for the built-in likelihoods. Omit it.")
+            self.max_log_density_ = np.inf
+            return self.likelihood_, Units.of(first, X, scales_y=False), learns
+        if not (learns or kind.learned):
+            raise ValueError(
+                "learn_noise=False holds the noise constant. Use likelihood='gaussian'."
+            )
+        robust = self._resists_outliers() or not kind.is_gaussian
+        units = Units.of(first, X, scales_y=True, robust=robust)
+        return kind(starting_noise(self, units, first)), units, learns
+
+    def _likelihood(self) -> Likelihood:
+        fitted = getattr(self, "likelihood_", "gaussian")  # older models do not store it
+        return _REAL[fitted].of(self) if isinstance(fitted, str) else fitted
+
+
+@public("dlm")
+@dataclass(kw_only=True, repr=False, eq=False)
+class SparseGPPoissonRegressor(Regressor, NumericPredictions, SparseGP):
+    """A sparse Gaussian process for counts, whose mean is an exposure times a function of f.
+
+    An `exposure`, such as the years that a policy ran, is 1 if it is left out. It needs the exp
+    link, and its logarithm is added to f. With scikit-learn's metadata routing enabled, pipelines
+    and searches pass it on unasked.
+
+    It trains on the log and squared losses; the second is taken in units of the variance of y.
+    The default schedule has two special cases, in which a Poisson ELBO would take noise for signal:
+
+    - For the squared loss, the ELBO is divided by the dispersion of the counts. DLM then moves only
+      the means, since that loss would leave the latent variance free to inflate them.
+    - If three quarters of the counts are 10 or more, and their variance is above twice their mean,
+      a regression on their logarithms sets the kernel (for the exp link), which DLM then holds.
+
+    The :ref:`shared settings <sparse-gp-settings>` apply, and these:
+
+    Parameters
+    ----------
+    likelihood : {"poisson", "negative_binomial"} or your own
+        Given its mean r, a count has the variance r, or r + a r² with a learned. Choose the second
+        if counts vary much, or if zeros are many. Your own likelihood ignores `link`.
+    link : {"exp", "softplus"}
+        The rate is exp(f) or log(1 + exp(f)).
+
+    Attributes
+    ----------
+    likelihood_
+        The name of the likelihood, or a fitted copy of your own.
+    dispersion_ : float
+        For "negative_binomial", the number a.
+    """
+
+    likelihood: Any = "poisson"
+    link: str = "exp"
+
+    __metadata_request__fit = {"exposure": True}
+    __metadata_request__predict = {"exposure": True}
+    __metadata_request__score = {"exposure": True}
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = True
+        return tags
+
+    @fitting
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> Self:
+        """Train on the rows of X. If this fails or is interrupted, the model stays as it was."""
+        return self._fit(X, y, sample_weight, exposure=exposure)
+
+    def _rows(self, X: Array, y: Any, weight: Array, exposure: Any = None, **_: Any) -> Rows:
+        self.link_ = arguments.choice("link", self.link, poisson.LINKS)
+        self.likelihood_ = _name_or_own(self.likelihood, _COUNTS)
+        if not isinstance(self.likelihood_, str):
+            self.likelihood_.outcome = "count"
+        y = tables.count_target(y, len(X))
+        amount = self._exposure(exposure, len(X), y)
+        if not (weight := weight * (amount > 0)).any():
+            raise ValueError(
+                "Every row has zero exposure or zero weight, so none can teach a rate."
+            )
+        return Rows.of(X, y, weight, _offset(amount))
+
+    def _exposure(self, exposure: Any, n_rows: int, y: Array | None = None) -> Array:
+        if exposure is None:
+            return np.ones(n_rows)
+        if self.link_ != "exp":
+            raise ValueError("exposure multiplies the rate, which needs link='exp'. Use that link.")
+        return tables.exposure(exposure, n_rows, y)
+
+    def _starting_likelihood(self, first: Rows, X: Array) -> tuple[Likelihood, Units, bool]:
+        self.__dict__.pop("dispersion_", None)
+        return self._likelihood(), Units.of(first, X, scales_y=False), True
+
+    def _likelihood(self) -> Likelihood:
+        fitted = getattr(self, "likelihood_", "poisson")  # older models do not store it
+        link = poisson.LINKS[self.link_]
+        if not isinstance(fitted, str):
+            return fitted
+        if fitted == "poisson":
+            return link
+        return NegativeBinomial(link, getattr(self, "dispersion_", 0.3))
+
+    def predict(self, X: Any, return_std: bool = False, *, exposure: Any = None) -> Any:
+        """The best action for the estimator's loss: the mean, median or quantile of a new count.
+
+        With `return_std`, also the standard deviation of a new count.
+        """
+        X = self._checked(X)
+        amount = self._exposure(exposure, len(X))
+        is_plain_mean = self.quantile_ is None and isinstance(getattr(self, "likelihood_", ""), str)
+        if (
+            is_plain_mean and not return_std
+        ):  # a product, so that it is proportional to the last bit
+            return amount * self._predict(X, False)
+        return self._predict(X, return_std, _offset(amount))
+
+    def predict_interval(
+        self, X: Any, *, level: float = 0.9, exposure: Any = None
+    ) -> tuple[Array, Array]:
+        """The ends, both included, of a central interval whose probability is at least `level`."""
+        X = self._checked(X)
+        return self._interval(X, level, _offset(self._exposure(exposure, len(X))))
+
+    def log_predictive(self, X: Any, y: Any, *, exposure: Any = None) -> Array:
+        """The log predictive probability of each row's count."""
+        X = self._checked(X)
+        y = tables.count_target(y, len(X))
+        return self._log_predictive(X, y, _offset(self._exposure(exposure, len(X), y)))
+
+    def sample_y(
+        self, X: Any, n_samples: int = 1, random_state: Any = None, *, exposure: Any = None
+    ) -> Array:
+        """Draws of new counts, joint over at most 5,000 rows, with the shape (rows, n_samples)."""
+        X = self._checked(X)
+        return self._sample_y(X, n_samples, random_state, _offset(self._exposure(exposure, len(X))))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, exposure: Any = None) -> float:
+        """The share R² of the variance of y that the predictions explain."""
+        y, sample_weight = arrays.unmasked((y, sample_weight))
+        return r2_score(y, self.predict(X, exposure=exposure), sample_weight=sample_weight)
+
+
+def _offset(exposure: Array) -> Array:
+    return np.log(np.maximum(exposure, 1e-200))
+
+
+@public("dlm")
+@dataclass(kw_only=True, repr=False, eq=False)
+class SparseGPClassifier(Classifier, SparseGP):
+    """A sparse Gaussian process for two classes, or for up to 100.
+
+    With two, a large f favors ``classes_[1]``. With more, each class has a latent function, and the
+    probabilities are their softmax. They share the kernel, the inducing inputs and the posterior
+    covariance, and :meth:`predict_latent` has a column for each. The probabilities are then
+    averages over 256 fixed points, good to two decimals. PAC-Bayes certifies two classes only.
+    All classes must make do with one set of inducing inputs, so raise `n_inducing` if they have
+    many clusters. ``OneVsRestClassifier`` gives each class its own, and can be more accurate.
+
+    It trains on the log and Brier losses. The :ref:`shared settings <sparse-gp-settings>` apply,
+    and this:
+
+    Parameters
+    ----------
+    link : {"probit", "logit"}
+        For two classes, the probability of ``classes_[1]`` is the normal or the logistic
+        distribution function of f. Probit has a closed-form prediction and is faster.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted.
+    """
+
+    link: str = "probit"
+
+    def _rows(self, X: Array, y: Any, weight: Array, **extras: Any) -> Rows:
+        self.link_ = arguments.choice("link", self.link, bernoulli.LINKS)
+        y = tables.labels(y, len(X))
+        self.classes_, positions = tables.class_positions(y[weight > 0], int((weight > 0).sum()))
+        if len(self.classes_) > MOST_CLASSES:
+            raise ValueError(
+                f"y holds {len(self.classes_)} classes, and the limit is {MOST_CLASSES}. Merge the "
+                "rare ones; or if y is a quantity, use SparseGPRegressor."
+            )
+        coded = 2.0 * positions - 1 if len(self.classes_) == 2 else 1.0 * positions
+        return Rows.of(X[weight > 0], coded, weight[weight > 0])
+
+    def _starting_likelihood(self, first: Rows, X: Array) -> tuple[Likelihood, Units, bool]:
+        return self._likelihood(), Units.of(first, X, scales_y=False), False
+
+    def _likelihood(self) -> Any:
+        n_classes = len(self.classes_)
+        return bernoulli.LINKS[self.link_] if n_classes == 2 else Softmax(n_classes)
+
+    def predict(self, X: Any) -> Array:
+        """The likeliest class of each row."""
+        moments = self._moments(self._checked(X))
+        return self.classes_[by_blocks(self._likelihood().likeliest, *moments)]
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of :meth:`predict_proba`; for two classes, exact where that underflows."""
+        moments = self._moments(self._checked(X))
+        return np.ascontiguousarray(by_blocks(self._likelihood().log_probabilities, *moments).T)
+
+    def predict_proba(self, X: Any) -> Array:
+        """The predictive probability of each class, in the order of ``classes_``."""
+        return np.exp(self.predict_log_proba(X))
+
+    def log_predictive(self, X: Any, y: Any) -> Array:
+        """The log predictive probability of each row's label."""
+        return tables.of_true_class(self.predict_log_proba(X), self.classes_, y)
+
+    def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = None) -> Array:
+        """Draws of new labels, joint over at most 5,000 rows, with the shape (rows, n_samples)."""
+        positions = self._sample_y(self._checked(X), n_samples, random_state)
+        return self.classes_[positions]

@@ -1,0 +1,242 @@
+"""Plant faults in the certificates' code, one at a time, and see the tests catch each.
+
+Run it with `make mutants`. Each fault goes into a temporary copy of the package, and must fail the
+tests that it names. Those that name COVERAGE must make a certificate false.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+COVERAGE = "certification/test_coverage.py"
+HOLDOUT, PAC_BAYES = "certification/test_holdout.py", "certification/test_pac_bayes.py"
+SPARSE, SVC, SDE = "gp/test_certificates.py", "margin/test_svc.py", "sde/test_certificate.py"
+
+
+class Mutant(NamedTuple):
+    file: str
+    right: str
+    wrong: str
+    tests: str
+    keyword: str = ""
+
+
+CERTIFY, ASSEMBLY, BASE = "certification/__init__.py", "bounds/evidence.py", "gp/sparse/base.py"
+MUTANTS = {
+    "no KL": Mutant(ASSEMBLY, "max(evidence.kl, 0) +", "", COVERAGE, "posterior_that"),
+    "no KL in the sparse GP": Mutant(
+        BASE, "empirical, self.kl_,", "empirical, 0.0,", COVERAGE, "posterior_that"
+    ),
+    "no KL in the exact GP": Mutant(
+        "gp/exact/training.py", "kl=q.kl", "kl=0.0", COVERAGE, "posterior_that"
+    ),
+    "no KL in the SDE": Mutant(
+        "sde/certification.py", "posterior.kl * (1 + _ROUNDING)", "0.0", COVERAGE, "smoother"
+    ),
+    "no grid charge": Mutant(
+        ASSEMBLY, "+ sum(evidence.charges.values())", "", COVERAGE, "from_a_grid"
+    ),
+    "the hold-out trains on all rows": Mutant(
+        CERTIFY, "shuffled.take(slice(n_train))", "shuffled", COVERAGE, "holdout"
+    ),
+    "the hold-out counts its training rows": Mutant(
+        CERTIFY, "slice(n_train, None)", "slice(None)", COVERAGE, "holdout"
+    ),
+    "no shuffle": Mutant(
+        CERTIFY, "shuffle.permutation(n_rows)", "np.arange(n_rows)", COVERAGE, "sorted"
+    ),
+    "no copies of the rows": Mutant(
+        "certification/rows.py", "Part(*map(arrays.copied, self))", "self", COVERAGE, "in_place"
+    ),
+    "pipeline steps learn on all rows": Mutant(
+        "certification/pac_bayes.py",
+        "np.arange(n_prior or 1)",
+        "slice(None)",
+        COVERAGE,
+        "step_that_memorizes",
+    ),
+    "the sparse prior sees all rows": Mutant(
+        BASE,
+        "fit_for_bound(start, first, counted)",
+        "fit_for_bound(start, units.standardized(rows), counted)",
+        COVERAGE,
+        "posterior_that",
+    ),
+    "the sparse GP counts its prior's rows": Mutant(
+        BASE,
+        "counted = rows.take(slice(task.n_prior, None))\n",
+        "counted = rows\n",
+        COVERAGE,
+        "posterior_that",
+    ),
+    "the exact prior sees all rows": Mutant(
+        "gp/exact/training.py",
+        "features[:k], Sites.of(y[:k],",
+        "features, Sites.of(y,",
+        COVERAGE,
+        "posterior_that",
+    ),
+    "the exact GP counts its prior's rows": Mutant(
+        "gp/exact/estimator.py",
+        "rows.take(slice(task.n_prior, None))",
+        "rows",
+        COVERAGE,
+        "posterior_that",
+    ),
+    "the SVM's prior sees all rows": Mutant(
+        "margin/svc.py",
+        "learned(space, X, y, task.n_prior,",
+        "learned(space, X, y, len(y),",
+        COVERAGE,
+        "svm",
+    ),
+    "scaling on all rows": Mutant(
+        "gp/prior.py",
+        "input_scaling(first.X, first.weight)",
+        "input_scaling(X)",
+        COVERAGE,
+        "scaling",
+    ),
+    "settings may hold counted rows": Mutant(
+        "certification/leaks.py",
+        "if certain and refuse:",
+        "if False:",
+        COVERAGE,
+        "taken_from_the_rows",
+    ),
+    "a frozen model passes": Mutant(
+        "certification/cloning.py", "_refuse(type(part).__name__)", "pass", COVERAGE, "frozen"
+    ),
+    "functions are not searched": Mutant(
+        "certification/cloning.py", "if _has_learned(part):", "if False:", COVERAGE, "closure"
+    ),
+    "rows are never tried alone": Mutant(
+        "certification/alone.py", "if not _same(", "if False and _same(", COVERAGE, "across"
+    ),
+    "no factor 2": Mutant(ASSEMBLY, "factor * gibbs", "gibbs", PAC_BAYES),
+    "no factor 2 in the SDE": Mutant(
+        "sde/certification.py", "factor=2", "factor=1", SDE, "formula"
+    ),
+    "n counts the prior's rows": Mutant(
+        "certification/pac_bayes.py", "len(y) - n_prior", "len(y)", PAC_BAYES
+    ),
+    "no moment term": Mutant("bounds/kl.py", "kl + math.log(moment)", "kl", PAC_BAYES),
+    "flooring is not charged": Mutant(
+        "certification/pac_bayes.py", " + scorer.shift", "", PAC_BAYES
+    ),
+    "an unknown label costs nothing": Mutant(
+        "certification/scoring.py", "columns < 0, high,", "columns < 0, low,", HOLDOUT, "unseen"
+    ),
+    "a density's unit comes from all rows": Mutant(
+        "certification/holdout.py",
+        "loss, train.y)",
+        "loss, np.append(train.y, held.y))",
+        HOLDOUT,
+        "density",
+    ),
+    "one error fewer": Mutant(
+        "bounds/holdout.py",
+        "errors + 1, n - errors",
+        "errors + 0.5, n - errors",
+        "bounds/test_holdout.py",
+    ),
+    "a printed bound is rounded to nearest": Mutant(
+        "bounds/certificate.py",
+        "rounding=ROUND_CEILING",
+        "rounding=None",
+        "bounds/test_certificate.py",
+    ),
+    "delta is not shared among the centers": Mutant(
+        "margin/svc.py", "task.delta / (2 * n_centers)", "task.delta", SVC, "not slow and not cover"
+    ),
+    "no charge for estimating the center": Mutant(
+        "margin/svc.py", "= math.log(2)", "= 0.0", SVC, "not slow and not cover"
+    ),
+    "30% of the SVM's radius": Mutant(
+        "margin/priors.py",
+        "return min(by_rows,",
+        "return 0.3 * min(by_rows,",
+        "checks/test_claims.py",
+        "Center",
+    ),
+    "no charge for the number of votes": Mutant(
+        "margin/maxent.py",
+        '"Choice of T": math.log(len(votes))',
+        '"Choice of T": 0.0',
+        "margin/test_maxent.py",
+    ),
+    "one vote's KL for all T": Mutant(
+        "margin/maxent.py", "self.n_votes_ * kl_from", "kl_from", "margin/test_maxent.py"
+    ),
+    "one charge for all length scales": Mutant(
+        "gp/grid.py", "np.size(offsets) * ", "", SPARSE, "fixed_grid"
+    ),
+    "the kernel is not rounded": Mutant(
+        "gp/grid.py",
+        "step * np.round(np.clip(offsets, -_REACH, _REACH) / step)",
+        "offsets",
+        SPARSE,
+        "fixed_grid",
+    ),
+    "the likelihood is not paid for": Mutant(
+        "gp/grid.py", "if free.likelihood and with_likelihood:", "if False:", SPARSE, "fixed_grid"
+    ),
+    "a lower sum for the Gibbs loss": Mutant(
+        "likelihoods/sums.py", "np.maximum(values", "np.minimum(values", SPARSE, "sum"
+    ),
+    "the SDE's KL is tempered": Mutant(
+        "sde/smoother.py", "kl=fit.kl,", "kl=fit.kl / problem.temperature,", "sde/test_smoother.py"
+    ),
+    "the exposure is not shuffled": Mutant(
+        "certification/rows.py",
+        "self.exposure[positions]",
+        "np.roll(self.exposure, 1)[positions]",
+        "gp/test_weights.py",
+        "certif",
+    ),
+}
+
+
+def outcome(mutant):
+    """What pytest says of the mutant's tests, on a copy of the package that has its fault."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in ("dlm", "tests"):
+            shutil.copytree(ROOT / name, Path(folder, name))
+        shutil.copy(ROOT / "pyproject.toml", folder)
+        path = Path(folder, "dlm", mutant.file)
+        path.write_text(path.read_text("utf-8").replace(mutant.right, mutant.wrong), "utf-8")
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-xq",
+            f"tests/{mutant.tests}",
+            "-k",
+            mutant.keyword,
+        ]
+        return subprocess.run(command, cwd=folder, capture_output=True, text=True)
+
+
+def is_caught(mutant):
+    """By an assertion, and where it says so by a false certificate. A crash does not count."""
+    result = outcome(mutant)
+    sign = "rejected: failure rate" if mutant.tests == COVERAGE else "assert"
+    return result.returncode == 1 and sign in result.stdout.lower()
+
+
+if __name__ == "__main__":
+    chosen = {name: m for name, m in MUTANTS.items() if " ".join(sys.argv[1:]) in name}
+    missed = []
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        for name, caught in zip(chosen, pool.map(is_caught, chosen.values()), strict=True):
+            how = "caught by coverage" if chosen[name].tests == COVERAGE else "caught"
+            print(f"{how if caught else 'MISSED':18} {name}", flush=True)
+            missed += [name] * (not caught)
+    print(f"{len(chosen) - len(missed)} of {len(chosen)} caught")
+    sys.exit(bool(missed) or not chosen)
