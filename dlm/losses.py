@@ -162,7 +162,10 @@ class Log(_OfProbability):
 
     def __call__(self, log_p: ArrayLike) -> np.ndarray:
         """The loss of each outcome, from the logarithm of its probability or density."""
-        kept = arrays.floats(log_p) + np.log((1 - self.alpha) * (self.scale or 1))
+        return self._of_log_p(arrays.floats(log_p))
+
+    def _of_log_p(self, log_p: Array) -> Array:
+        kept = log_p + np.log((1 - self.alpha) * (self.scale or 1))
         return -np.logaddexp(kept, np.log(self.alpha)) if self.alpha else -kept
 
     _reads = "log_p"
@@ -186,12 +189,9 @@ class Log(_OfProbability):
             )
         return self
 
-    def _of_log_p(self, log_p: Array) -> Array:
-        return self(log_p)
-
     def _terms(self, likelihood: Any, y: Array, mean: Array, var: Array) -> Terms:
         log_p = likelihood.log_expected(y, mean, var)
-        value = self(log_p.value)
+        value = self._of_log_p(log_p.value)
         return log_p.chain(value, self.alpha * np.exp(value) - 1 if self.alpha else -1.0)
 
     def _gibbs_range(self, likelihood: Any) -> tuple[float, float]:

@@ -37,7 +37,11 @@ MUTANTS = {
         "gp/exact/training.py", "kl=q.kl", "kl=0.0", COVERAGE, "posterior_that"
     ),
     "no KL in the SDE": Mutant(
-        "sde/certification.py", "posterior.kl * (1 + _ROUNDING)", "0.0", COVERAGE, "smoother"
+        "sde/certification.py",
+        "posterior.kl * (1 + _ROUNDING)",
+        "0.0",
+        COVERAGE,
+        "smoother and memorizing",
     ),
     "no grid charge": Mutant(
         ASSEMBLY, "+ sum(evidence.charges.values())", "", COVERAGE, "from_a_grid"
@@ -193,10 +197,10 @@ MUTANTS = {
     "the SDE's KL is tempered": Mutant(
         "sde/smoother.py", "kl=fit.kl,", "kl=fit.kl / problem.temperature,", "sde/test_smoother.py"
     ),
-    "the exposure is not shuffled": Mutant(
+    "the exposure is dropped": Mutant(
         "certification/rows.py",
         "self.exposure[positions]",
-        "np.roll(self.exposure, 1)[positions]",
+        "np.ones_like(self.exposure)[positions]",
         "gp/test_weights.py",
         "certif",
     ),

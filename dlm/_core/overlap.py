@@ -71,5 +71,5 @@ def copies_numbers(setting: np.ndarray, table: np.ndarray, n_free: int = 0) -> b
         return False
     table = table.astype(dtype)
     once = np.mean(_times_seen(wanted, table) == 1) >= _NEARLY_ALL
-    ends_of_a_grid = len(values) == 2 and is_even_grid(table[:, :1])
+    ends_of_a_grid = len(values) == 2 and is_even_grid(table.reshape(len(table), -1)[:, :1])
     return bool(once and not ends_of_a_grid and np.isin(wanted, table[n_free:]).any())

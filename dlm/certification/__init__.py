@@ -39,7 +39,7 @@ def certify(
     name. It refuses a trained object that cloning would keep. And it compares arrays, such as
     ``inducing_inputs`` or ``feature_range``, with the counted rows: it refuses a setting that is
     surely a copy, and warns of a match that may be innocent. It cannot recognize a statistic of
-    the rows, such as their mean, and does not read the methods of your own classes.
+    the rows, such as their mean, or a dictionary of them, and does not read your classes' methods.
 
     Parameters
     ----------
@@ -111,7 +111,7 @@ def certify(
     order = shuffle.permutation(n_rows)
     n_train = rows.first_part(train_size, n_rows, method)
     shuffled = table.take(order)
-    suspects = leaks.in_settings(model, shuffled, n_train)
+    suspects = leaks.in_settings(model, shuffled, n_train, y)
     if method == "holdout":
         train = shuffled.take(slice(n_train))
         held = shuffled.take(slice(n_train, None))

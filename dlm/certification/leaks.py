@@ -15,14 +15,20 @@ from dlm.certification import parts, rows
 Found = dict[str, str]  # for each setting that could hold rows, what it shares with them, if any
 
 
-def in_settings(model: Any, shuffled: rows.Part, n_free: int) -> Found:
+def in_settings(model: Any, shuffled: rows.Part, n_free: int, y: np.ndarray) -> Found:
     """Compare the settings with the rows, of which the first `n_free` are not counted.
 
-    A function may name the table only for its shape or its columns, so that is never refused.
+    y holds the targets in their given order. A function may name the table only for its shape or
+    its columns, so that is never refused.
     """
     found = _compare(_tables(_settings(model, n_free)), shuffled, n_free, refuse=True)
     named = _compare(_tables(parts.captured(model)), shuffled, n_free, refuse=False)
-    return {name: shared for name, shared in named.items() if shared} | found
+    found = {name: shared for name, shared in named.items() if shared} | found
+    for name, part in (*_settings(model, n_free), *parts.captured(model)):
+        is_vector = getattr(part, "shape", None) == y.shape
+        if is_vector and len(y) >= 10 and np.array_equal(part, y):
+            found[name] = "it equals y"
+    return found
 
 
 def in_later_steps(model: Any, shuffled: rows.Part, n_free: int) -> Found:

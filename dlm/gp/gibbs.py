@@ -39,7 +39,7 @@ def mean_gibbs_loss(
 
 def require_proof(loss: losses._Loss, likelihood: Likelihood, level: float | None) -> None:
     """Refuse a prediction that the Gibbs bound does not carry over to."""
-    if not likelihood.has_one_peak:
+    if not (likelihood.has_one_peak and likelihood.is_built_in()):
         raise ValueError(
             "The book proves its PAC-Bayes bound for one latent function and a built-in "
             f"likelihood, which {type(likelihood).__name__} is not. Train with objective='dlm' or "

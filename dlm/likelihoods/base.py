@@ -40,7 +40,8 @@ class Likelihood:
 
     Only :meth:`log_prob` is required. Pass an instance as ``likelihood=`` to
     :class:`dlm.SparseGPRegressor`, or for counts to :class:`dlm.SparseGPPoissonRegressor`. It gets
-    y as it is, not standardized. The integrals over f are numerical, and their slopes come from
+    y as it is, not standardized. For an exposure, the mean count must be proportional to
+    :math:`e^f`. The integrals over f are numerical, and their slopes come from
 
     .. math:: \partial_\mu \mathbb{E}\, g = \mathbb{E}[z g] / \sqrt v, \qquad
               \partial_v \mathbb{E}\, g = \mathbb{E}[(z^2 - 1) g] / (2v), \qquad
@@ -92,6 +93,9 @@ class Likelihood:
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
         return f"{type(self).__name__}({settings})"
+
+    def is_built_in(self) -> bool:
+        return type(self).__module__.startswith("dlm.")
 
     # Parameters
 
@@ -242,6 +246,8 @@ class Likelihood:
     def _check(self, y: Array) -> None:
         """Try a user's `log_prob` on ordinary values of f."""
         name = f"{type(self).__name__}.log_prob"
+        if isinstance(self.learned, str):
+            raise ValueError(f"learned must be a tuple of names. Write ({self.learned!r},).")
         for parameter in self.learned:
             arguments.number(parameter, getattr(self, parameter, None), LEAST_PARAMETER)
         f = np.add.outer([-3.0, -0.5, 0.5, 3.0], 0 * y)

@@ -103,7 +103,7 @@ class Poisson(Likelihood, ABC):
 
 
 def _wright_omega(x: Array) -> Array:
-    """The w with w + log w = x, to six digits: two Newton steps, far quicker than SciPy's."""
+    """The w with w + log w = x, to six digits: two Newton steps, in under half of SciPy's time."""
     x = np.maximum(x, -600)
     w = softplus(x)
     w *= 1 - np.log1p(w) / (2 + w)

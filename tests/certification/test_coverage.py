@@ -73,6 +73,12 @@ def smoothed_log_loss(cert, X, y):
 
 MEMORIZERS = {
     "exact": (dlm.ExactGPRegressor(**ISOLATED, **QUIET), gibbs_misses, Miss(0.5), SIGNS),
+    "exact, on the bound": (
+        dlm.ExactGPRegressor(objective="bound", noise_variance=0.01, kernel_variance=1, **ISOLATED),
+        gibbs_misses,
+        Miss(0.5),
+        SIGNS,
+    ),
     "sparse": (
         dlm.SparseGPRegressor(n_inducing=120, max_iter=20, **SPARSE, **QUIET),
         gibbs_misses,
@@ -155,10 +161,11 @@ def test_a_step_that_memorizes(method):
 def test_a_scaling_that_memorizes():
     """An input that is constant in the scaling's rows is ignored, which reveals those rows."""
     X, y = np.vstack([np.eye(500), np.zeros((500, 500))]), np.repeat([0.0, 5.0], 500)
-    model = dlm.ExactGPRegressor(prior_mean=0.0, max_iter=30)
+    model = dlm.ExactGPRegressor(prior_mean=0.0, max_iter=30, objective="bound")
 
     def risk(cert, X, y):
-        return Miss(2.5)(y, cert.model.predict(X)).mean() / 2  # at most the Gibbs risk
+        mean, var = cert.model.predict_latent(X)
+        return 1 - bounds.hit_probability(y - mean, var, tolerance=2.5).mean()
 
     assert_covers(on_cells(model, risk, X=X, y=y, n=200, loss=Miss(2.5), method="pac_bayes"))
 

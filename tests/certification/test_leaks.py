@@ -15,8 +15,9 @@ from sklearn.decomposition import PCA
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MaxAbsScaler, MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import dlm
@@ -256,3 +257,22 @@ def test_float32_does_not_hide_a_step_that_looks_across_rows():
     model = make_pipeline(FunctionTransformer(lambda a: a - a.mean(axis=0)), LAST)
     with pytest.raises(ValueError, match="changes with the other rows"):
         certify(model, np.float32(X + 2000), method="pac_bayes")
+
+
+def test_a_function_that_names_the_targets_warns():
+    labels = pd.Series(y)
+    look_up = FunctionTransformer(lambda table: labels.loc[table.index].to_frame())
+    with pytest.warns(UserWarning, match="void if labels was taken from this table: it equals y"):
+        certify(make_pipeline(look_up, LAST), pd.DataFrame(X))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        GaussianNB(priors=[1 / 3, 2 / 3]),
+        GridSearchCV(LogisticRegression(), {"C": np.logspace(-2, 2, 12)}, cv=2),
+        make_pipeline(MinMaxScaler(feature_range=(-np.pi, np.pi)), LAST),
+    ],
+)
+def test_ordinary_numbers_among_the_settings_pass_in_silence(model):
+    assert len(certify(model).assumptions) == 2

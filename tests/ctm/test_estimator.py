@@ -17,7 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from dlm import CorrelatedTopicModel, datasets
-from dlm.ctm import training
+from dlm.ctm import lda_completion_loss, lda_topics, training
 
 
 def simulate(n, covariance, n_words=40, length=50, seed=0):
@@ -304,3 +304,14 @@ def test_summaries_need_a_fit(model, method):
 def test_a_corpus_from_another_tool_is_told_the_format(documents, message):
     with pytest.raises(ValueError, match=f"{message}, but the model needs a matrix of word counts"):
         CorrelatedTopicModel(n_components=2).fit(documents)
+
+
+def test_the_baseline_with_one_topic_is_the_smoothed_frequency_of_words():
+    seen, scored = np.array([[3, 1, 0], [2, 0, 1]]), np.array([[1, 0, 2], [0, 1, 0]])
+    topics, prior = lda_topics(seen, 1, concentration=3, random_state=0)
+    frequency = (seen.sum(axis=0) + 0.1) / 7.3
+    np.testing.assert_allclose(np.append(topics, prior), [*frequency, 3])
+    expected = -scored.sum(axis=0) @ np.log(frequency) / 4
+    assert lda_completion_loss(seen, scored, topics, prior) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="need one shape"):
+        lda_completion_loss(seen, scored[:1], topics, prior)

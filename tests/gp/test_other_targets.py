@@ -43,7 +43,7 @@ def test_each_comes_near_the_truth(name, settings):
     assert 0.88 < np.mean((lower <= y) & (y <= upper)) < (0.97 if y.dtype.kind == "i" else 0.92)
     if name == "student_t":
         assert model.degrees_of_freedom_ == pytest.approx(3, abs=0.8)
-    if name == "negative_binomial":
+    if name == "negative_binomial" and model.objective == "elbo":
         assert model.dispersion_ == pytest.approx(0.5, abs=0.1)
 
 

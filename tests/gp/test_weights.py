@@ -121,7 +121,7 @@ def test_certify_splits_the_exposure_with_the_rows(wrap, method):
     Z = X if last is cert.model else cert.model[0].transform(X)
     paid = Log()(last.log_predictive(Z, y, exposure=YEARS))[counted].mean()
     assert paid <= cert.empirical + 1e-12 < paid + (1e-9 if method == "holdout" else 0.03)
-    np.testing.assert_allclose(last.predict(Z), np.exp(np.sin(X[:, 0])), rtol=0.35)
+    np.testing.assert_allclose(last.predict(Z), np.exp(np.sin(X[:, 0])), atol=0.2, rtol=0.15)
     assert "with its exposure" in cert.occasion
 
 
@@ -152,3 +152,11 @@ def test_a_point_loss_is_certified_with_the_exposure():
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_weights_equal_copies_for_three_classes_too():
+    X, y = sample(SparseGPRegressor)
+    y, weight = np.digitize(y, [-1, 1]), np.arange(80) % 3 + 1
+    weighted = small(SparseGPClassifier, max_iter=12).fit(X, y, weight)
+    repeated = small(SparseGPClassifier, max_iter=12).fit(X.repeat(weight, 0), y.repeat(weight))
+    np.testing.assert_allclose(weighted.predict_proba(X), repeated.predict_proba(X), atol=1e-6)

@@ -12,6 +12,7 @@ from scipy import optimize, stats
 import dlm
 from dlm import SparseGPPoissonRegressor, SparseGPRegressor
 from dlm.likelihoods import Likelihood
+from dlm.likelihoods.student_t import StudentT
 from dlm.losses import Absolute, Log, Miss, Pinball, Squared
 
 PAGE = (Path(__file__).parents[2] / "book" / "contributing.md").read_text("utf-8")
@@ -71,6 +72,9 @@ def test_under_the_elbo_it_takes_the_best_action(loss):
         (Gamma(), {"noise_variance": 1}, "built-in"),
         (Gamma(-1), {}, "shape must be a number"),
         (Bare(), {"loss": "squared"}, "Define its distribution"),
+        (StudentT(), {}, "that you wrote"),
+        (type("Sure", (Gamma,), {"has_one_peak": True})(), {"objective": "bound"}, "holdout"),
+        (type("Typo", (Gamma,), {"learned": "shape"})(), {}, "tuple of names"),
         (Gamma, {}, "an instance of a subclass"),
         ("gamma", {}, "'gaussian', 'student_t'"),
     ],

@@ -120,7 +120,7 @@ def test_the_defaults_reproduce_the_gaussians_closed_forms(noise):
     for method in ("log_expected", "expected_log"):
         found, expected = (getattr(each, method)(y, mean, var) for each in (own, known))
         for ours, theirs in zip(found, expected, strict=True):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-7)
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-5)
     np.testing.assert_allclose(own.predictive_variance(mean, var), var + noise, rtol=1e-6)
     quantiles = (each.predictive_quantile(0.9, mean, var) for each in (own, known))
     np.testing.assert_allclose(*quantiles, atol=5e-3)

@@ -86,10 +86,11 @@ def _stability(factor: float) -> Verdict:
 def _center_error(size: int, share: float) -> Verdict:
     """Every row is one unit vector with a fair sign, so each true center is zero.
 
-    With lambda = 1 an SVM is the mean of its rows, whose error comes nearest to the radius far in
+    With lambda >= 1 an SVM is a mean of its rows, whose error comes nearest to the radius far in
     the tail. Its quantile is a binomial one. Size 0 stands for E y phi(x).
     """
     n = 60
+    lam = np.array([1.0 if size == 1 else 4.0])  # so that each of the two radii is the smaller once
     delta = 1e-7
     most = int(stats.binom.isf(delta / 2, n, 0.5))  # of either sign, but for a chance of delta
     errors = []
@@ -99,7 +100,7 @@ def _center_error(size: int, share: float) -> Verdict:
         y = np.where(np.arange(n) < positive, 1.0, -1.0)
         center = priors.expected_feature(y, 0, delta)
         if size:
-            center = priors.expected_svm(_LINEAR, X, y, 0, size, np.ones(1), delta)[0]
+            center = priors.expected_svm(_LINEAR, X, y, 0, size, lam, delta)[0]
         errors.append(abs(center.weights.sum()))
         radii.append(share * center.radius)
     return at_most(errors, radii, "error of the center")
@@ -236,7 +237,7 @@ CLAIMS = [
         wrong=("1.9 for the constant 2", 1.9),
     ),
     _expected_center("Center at the expected feature", "It gains when classes lie far apart.", 0),
-    _expected_center("Center at the expected small SVM", "Estimated from disjoint blocks.", 6),
+    _expected_center("Center at the expected small SVM", "Estimated from disjoint blocks.", 1),
     _expected_center("Center at the expected full SVM", "It needs strong regularization.", 60),
     Claim(
         name="KL between two tilts",

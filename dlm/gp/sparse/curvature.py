@@ -42,11 +42,12 @@ def curvature_root(objective: Objective, state: State, rows: Rows) -> tuple[Arra
 def _bend(objective: Objective, state: State, rows: Rows, mean: Array, var: Array, s: int) -> Array:
     """A central difference of each row's slope over its latent width, so a kink does no harm.
 
-    Functions that share the spread s move at once, with random signs, which averages their bends.
+    Functions that share the spread s move at once, with mixed signs, which averages their bends.
     """
     signs = np.eye(len(mean))[:, [s]]
     if len(var) < len(mean):
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], mean.shape)
+        phase = rows.X @ np.cos(np.arange(rows.X.shape[1]))  # so that equal rows get equal signs
+        signs = np.sign(np.sin(1 + 100 * np.outer(np.sqrt(np.arange(len(mean)) + 2), phase)))
     h = np.minimum(np.sqrt(var[s]), 1)
     above = weighted_terms(objective.loss, state, rows, mean + h * signs, var).d_mean
     below = weighted_terms(objective.loss, state, rows, mean - h * signs, var).d_mean

@@ -33,13 +33,13 @@ _COUNTS = "poisson", "negative_binomial"
 
 def _name_or_own(setting: Any, names: Any) -> Any:
     """The setting `likelihood`: a known name, or a copy of the user's own."""
-    if isinstance(setting, Likelihood):
+    if isinstance(setting, Likelihood) and type(setting).attributes is Likelihood.attributes:
         return copy.deepcopy(setting)
     if isinstance(name := arguments.scalar(setting), str) and name in names:
         return name
     raise ValueError(
         f"likelihood must be one of {', '.join(map(repr, names))}, or an instance of a subclass of "
-        f"dlm.likelihoods.Likelihood; got {setting!r}."
+        f"dlm.likelihoods.Likelihood that you wrote; got {setting!r}."
     )
 
 
@@ -115,7 +115,8 @@ class SparseGPPoissonRegressor(Regressor, NumericPredictions, SparseGP):
 
     An `exposure`, such as the years that a policy ran, is 1 if it is left out. It needs the exp
     link, and its logarithm is added to f. With scikit-learn's metadata routing enabled, pipelines
-    and searches pass it on unasked.
+    and searches pass it on to ``fit`` and ``score``, and pipelines to ``predict``. A scorer given
+    by name, such as ``scoring="r2"``, predicts without it, so leave `scoring` out.
 
     It trains on the log and squared losses; the second is taken in units of the variance of y.
     The default schedule has two special cases, in which a Poisson ELBO would take noise for signal:
@@ -140,7 +141,8 @@ class SparseGPPoissonRegressor(Regressor, NumericPredictions, SparseGP):
     likelihood_
         The name of the likelihood, or a fitted copy of your own.
     dispersion_ : float
-        For "negative_binomial", the number a.
+        For "negative_binomial", the number a. DLM may move part of it into the latent variance, so
+        to estimate it, fit with ``objective="elbo"``.
     """
 
     likelihood: Any = "poisson"
@@ -176,8 +178,13 @@ class SparseGPPoissonRegressor(Regressor, NumericPredictions, SparseGP):
     def _exposure(self, exposure: Any, n_rows: int, y: Array | None = None) -> Array:
         if exposure is None:
             return np.ones(n_rows)
-        if self.link_ != "exp":
-            raise ValueError("exposure multiplies the rate, which needs link='exp'. Use that link.")
+        if (likelihood := self._likelihood()).can_act():
+            means = likelihood.distribution(np.log([1.0, 2, 4])).mean()
+            if not np.allclose(means / means[0], [1, 2, 4]):
+                raise ValueError(
+                    "exposure multiplies the mean count, which must be proportional to exp(f). "
+                    "Use link='exp', or write your own likelihood so."
+                )
         return tables.exposure(exposure, n_rows, y)
 
     def _starting_likelihood(self, first: Rows, X: Array) -> tuple[Likelihood, Units, bool]:

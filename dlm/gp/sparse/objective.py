@@ -14,6 +14,7 @@ NumPy because compiling it with JAX takes longer than a whole fit on a few thous
 """
 
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from itertools import chain, islice, repeat
@@ -110,7 +111,7 @@ def keeping(objective: Objective, state: State, X: Array) -> Objective:
 
 def workspace(*shape: int) -> Array:
     """An array that this thread reuses, as fresh memory is slower than the arithmetic."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     if getattr(_THREAD, "memory", np.empty(0)).size < size:
         _THREAD.memory = np.empty(size)
     return _THREAD.memory[:size].reshape(shape)
@@ -122,8 +123,8 @@ def weighted_terms(loss: RowLoss, state: State, rows: Rows, mean: Array, var: Ar
         mean = mean.take(rows.pool, axis=1)
         var = var.take(rows.pool, axis=1)
     terms = loss(state.likelihood, rows.y, *for_likelihood(mean + rows.offset, var))
-    d_mean = rows.weight * np.atleast_2d(terms.d_mean)
-    d_var = rows.weight * np.atleast_2d(terms.d_var)
+    d_mean = rows.weight[None] * terms.d_mean
+    d_var = rows.weight[None] * terms.d_var
     if rows.pool is not None:
         d_mean = np.array([np.bincount(rows.pool, slopes) for slopes in d_mean])
         d_var = np.array([np.bincount(rows.pool, slopes) for slopes in d_var])
@@ -142,33 +143,39 @@ def _block(
         K, slope, x = correlations(objective.kernel, state, rows.X, out=memory[0])
     KW = np.matmul(W, K, out=memory[2:])
     variance = state.variance[:, None]
-    var = np.maximum(variance + np.einsum("sij,ij->sj", KW, K), LEAST_VARIANCE * variance)
-    terms = weighted_terms(objective.loss, state, rows, state.mean[:, None] + a @ K, var)
+    aK = a @ K
+    KWK = np.array([np.einsum("ij,ij->j", each, K) for each in KW])
+    var = np.maximum(variance + KWK, LEAST_VARIANCE * variance)
+    terms = weighted_terms(objective.loss, state, rows, state.mean[:, None] + aK, var)
 
     # The derivative in t is the slope times (2 d_var W k + d_mean a), summed over the functions.
     d_W = np.empty_like(W)
     d_t = np.zeros((M, D + 1))
-    pull = np.zeros(len(rows.X))
+    pull = np.zeros(len(rows.X))  # its sum over the inducing inputs, known if the slope is K
     for s, d_var in enumerate(terms.d_var):
         weighted = np.multiply(K, d_var, out=memory[1])
         _symmetric_product(weighted, K, out=d_W[s])
         if objective.kernel_moves:
             KW[s] *= weighted if slope is K else np.multiply(slope, d_var, out=weighted)
             d_t += 2 * (KW[s] @ x.T)
-            pull += 2 * KW[s].sum(axis=0)
+            pull += 2 * (d_var * KWK[s] if slope is K else KW[s].sum(axis=0))
     d_stretch = np.zeros(D)
+    d_a = None
     if objective.kernel_moves:
         if len(a) == 1:  # then a factors out, which saves two passes over the block
-            d_t += a.T * (slope @ (x * terms.d_mean).T)
+            pulled = slope @ (x * terms.d_mean).T
+            d_t += a.T * pulled
+            d_a = pulled[:, -1:].T if slope is K else None  # the last row of x is all ones
         else:
             d_t += (np.matmul(a.T, terms.d_mean, out=memory[1]) * slope) @ x.T
-        d_stretch = -(x[:D] ** 2) @ (pull + np.sum(terms.d_mean * (a @ slope), axis=0))
+        pull += np.sum(terms.d_mean * (aK if slope is K else a @ slope), axis=0)
+        d_stretch = -(x[:D] ** 2) @ pull
     return _Sums(
         loss=terms.value,
         d_mean=terms.d_mean.sum(axis=1),
         d_var=terms.d_var.sum(axis=1),
         d_learned=np.array(terms.d_learned or np.zeros(len(state.likelihood.learned))),
-        d_a=terms.d_mean @ K.T,
+        d_a=terms.d_mean @ K.T if d_a is None else d_a,
         d_W=d_W,
         d_t=d_t,
         d_stretch=d_stretch,
