@@ -90,8 +90,8 @@ MUTANTS = {
         "gp/exact/estimator.py",
         "rows.take(slice(task.n_prior, None))",
         "rows",
-        COVERAGE,
-        "posterior_that",
+        "gp/test_exact.py",
+        "dense",
     ),
     "the SVM's prior sees all rows": Mutant(
         "margin/svc.py",

@@ -73,12 +73,6 @@ def smoothed_log_loss(cert, X, y):
 
 MEMORIZERS = {
     "exact": (dlm.ExactGPRegressor(**ISOLATED, **QUIET), gibbs_misses, Miss(0.5), SIGNS),
-    "exact, on the bound": (
-        dlm.ExactGPRegressor(objective="bound", noise_variance=0.01, kernel_variance=1, **ISOLATED),
-        gibbs_misses,
-        Miss(0.5),
-        SIGNS,
-    ),
     "sparse": (
         dlm.SparseGPRegressor(n_inducing=120, max_iter=20, **SPARSE, **QUIET),
         gibbs_misses,
@@ -161,7 +155,7 @@ def test_a_step_that_memorizes(method):
 def test_a_scaling_that_memorizes():
     """An input that is constant in the scaling's rows is ignored, which reveals those rows."""
     X, y = np.vstack([np.eye(500), np.zeros((500, 500))]), np.repeat([0.0, 5.0], 500)
-    model = dlm.ExactGPRegressor(prior_mean=0.0, max_iter=30, objective="bound")
+    model = dlm.ExactGPRegressor(prior_mean=0.0, max_iter=30, noise_variance=0.5, learn_noise=False)
 
     def risk(cert, X, y):
         mean, var = cert.model.predict_latent(X)
