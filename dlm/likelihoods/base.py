@@ -80,7 +80,7 @@ class Likelihood:
         raise NotImplementedError(f"{type(self).__name__} must define log_prob(self, y, f).")
 
     def distribution(self, f: Array) -> Any:
-        """The same distribution as a frozen one of :mod:`scipy.stats`, for an array f.
+        """The same distribution as a frozen one of ``scipy.stats``, for an array f.
 
         It is optional. ``predict``, ``predict_interval``, ``sample_y`` and point losses need it.
         """
