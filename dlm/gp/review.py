@@ -105,7 +105,7 @@ def _inflated_means(model: Any, rows: Rows, left: float) -> str | None:
 
 
 def _heavy_tails(model: Any, rows: Rows) -> str | None:
-    if not model._likelihood().is_gaussian or len(rows.y) < 30 or model._resists_outliers():
+    if not model._likelihood().is_gaussian or model._resists_outliers():
         return None
     kept = np.clip(rows.y, *scaling.quantiles(rows.y, [0.025, 0.975], rows.weight))
     if (share := 1 - rows.var(kept) / rows.var(rows.y)) < 0.5:

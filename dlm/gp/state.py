@@ -88,7 +88,7 @@ def divergence(state: State, anchor: Anchor | None = None) -> tuple[float, Array
         d_m = m @ anchor.root.T
         d_C = np.triu(C @ anchor.root.T)
     copies = len(m) // len(C)
-    kl = np.vdot(m, m) / 2 + copies * sum(gaussian_kl(0 * m[0], factor) for factor in C)
+    kl = sum(gaussian_kl(mean, C[k // copies]) for k, mean in enumerate(m))
     inverse = np.eye(m.shape[1]) / np.diagonal(state.q_factor, axis1=1, axis2=2)[:, None]
     return float(kl), d_m, copies * (d_C - inverse)
 

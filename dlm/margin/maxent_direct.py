@@ -58,9 +58,9 @@ def descend(problem: VoteBound, start: Array, *, tol: float, budget: int) -> Res
 
 def logistic_weights(rows: Array) -> Array:
     """A rough ridge logistic regression."""
-    both = np.vstack([rows, -rows])  # scikit-learn needs two classes, so each row counts half
-    ridge = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-3, max_iter=1000)
-    return ridge.fit(both, np.repeat([1, 0], len(rows))).coef_[0]
+    signs = (-1) ** np.arange(max(len(rows), 2))  # scikit-learn needs two classes
+    ridge = LogisticRegression(fit_intercept=False, tol=1e-3, max_iter=1000)
+    return ridge.fit(rows * signs[:, None], signs).coef_[0]
 
 
 def with_weights(w: Array) -> Array:

@@ -92,3 +92,11 @@ def test_learning_noise_from_few_rows_warns():
     rng = np.random.default_rng(0)
     with pytest.warns(UserWarning, match="probably learned noise"):
         default(SparseGPClassifier).fit(rng.normal(size=(40, 60)), rng.integers(2, size=40))
+
+
+@pytest.mark.parametrize(("target", "seed"), [("outliers", 10), ("skewed", 26), ("zeros", 25)])
+def test_one_wild_target_among_few_rows_warns(target, seed):
+    with pytest.warns(UserWarning, match="so heavy a tail"):
+        default(SparseGPRegressor).fit(
+            *awkward.table(SparseGPRegressor, "few rows", target, seed)[0]
+        )
