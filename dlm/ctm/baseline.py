@@ -41,7 +41,7 @@ def lda_completion_loss(
     burn_in: int = 10,
     random_state: Any = None,
 ) -> float:
-    """As :meth:`dlm.CorrelatedTopicModel.completion_loss`, for a result of :func:`lda_topics`.
+    """As :meth:`~dlm.CorrelatedTopicModel.completion_loss`, for a result of :func:`lda_topics`.
 
     Each document's proportions are averaged over `sweeps` of collapsed Gibbs sampling on X.
     """
