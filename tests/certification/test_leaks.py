@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
@@ -246,11 +246,9 @@ def test_rounding_is_not_taken_for_looking_across_rows(seed, form, method):
     rng = np.random.default_rng(seed)
     X = np.c_[rng.normal([47.5, -122.2], 0.15, (200, 2)), rng.integers(2014, 2017, (200, 2))]
     X, y = np.c_[X, X[:, 2] - X[:, 3]], X[:, 2] > 2014  # so one component is all rounding
-    for model in (make_pipeline(PCA(), LAST), make_pipeline(PCA(3), LinearRegression())):
-        if method == "holdout" or model[-1] is LAST:
-            loss = "zero_one" if model[-1] is LAST else dlm.losses.Miss(0.5)
-            cert = certify(model, form(X), y, loss=loss, method=method)
-            assert "at a time" not in repr(cert)
+    # A hold-out judges the whole model, which would truly depend on that component's rounding.
+    model = make_pipeline(PCA(None if method == "pac_bayes" else 3), LAST)
+    assert "at a time" not in repr(certify(model, form(X), y, method=method))
 
 
 def test_float32_does_not_hide_a_step_that_looks_across_rows():
